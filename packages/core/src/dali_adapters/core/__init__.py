@@ -1,0 +1,1 @@
+"""Exact, resumable data loading on NVIDIA DALI, for any framework."""

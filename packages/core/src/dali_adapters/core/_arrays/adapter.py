@@ -1,0 +1,60 @@
+"""What the core needs to know about a framework."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from numpy.typing import NDArray
+
+
+class Adapter(ABC):
+    """One framework's arrays, streams and ranks.
+
+    A subclass sets `name` and `array_types`, implements `from_numpy` and `to_numpy`, and is
+    registered under its name in the entry-point group ``dali_adapters.frameworks``. The other
+    methods default to a framework that runs on the CPU, in one process.
+
+    No method may change a value. One that cannot keep it raises `TypeError` or `ValueError`,
+    and the core adds the name of the field.
+    """
+
+    name: ClassVar[str]
+    array_types: ClassVar[tuple[type, ...]]
+
+    @abstractmethod
+    def from_numpy(self, array: NDArray[Any], gpu: int | None = None) -> Any:
+        """Hand over a writable, C-contiguous array: shared if `gpu` is None, else uploaded."""
+
+    @abstractmethod
+    def to_numpy(self, value: Any) -> NDArray[Any]:
+        """Give the values on the host, as a view where the framework has one."""
+
+    def from_dlpack(self, tensor: Any) -> Any:
+        """Share a GPU tensor that has ``__dlpack__``, ordered on the current stream."""
+        raise TypeError(f'framework "{self.name}" takes no GPU data; use device="cpu"')
+
+    def to_dlpack(self, value: Any) -> Any:
+        """Give a dense form of a GPU array that has ``__dlpack__`` and ``__dlpack_device__``."""
+        return value
+
+    def gpu_of(self, value: Any) -> int | None:
+        """The CUDA ordinal of the GPU that holds `value`, or None. Must not touch CUDA for None."""
+        return None
+
+    def current_gpu(self) -> int | None:
+        """The CUDA ordinal of this rank's GPU, or None if the framework cannot use one."""
+        return None
+
+    def current_stream(self, gpu: int) -> int | None:
+        """The handle of the stream that the framework now uses on `gpu`, if it exposes one."""
+        return None
+
+    def shard(self) -> tuple[int, int]:
+        """This process's rank and the number of ranks. Asked whenever an epoch starts."""
+        return 0, 1
+
+    def sampler_shard(self, sampler: object) -> tuple[int, int] | None:
+        """The rank and number of ranks, if `sampler` already yields only one rank's indices."""
+        return None
+
+    def seed(self, seed: int) -> None:  # noqa: B027 - optional
+        """Seed the framework's global generator. Called in worker processes only."""

@@ -1,0 +1,31 @@
+"""NumPy, the framework that every install has."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .adapter import Adapter
+
+
+class NumPyAdapter(Adapter):
+    """Batches as `numpy.ndarray`."""
+
+    name = "numpy"
+    array_types = (np.ndarray, np.generic)
+
+    def from_numpy(self, array: NDArray[Any], gpu: int | None = None) -> NDArray[Any]:
+        return array
+
+    def to_numpy(self, value: Any) -> NDArray[Any]:
+        if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+            raise ValueError("a masked array would lose its mask; call .filled() on it first")
+        return np.asarray(value)
+
+    def seed(self, seed: int) -> None:
+        np.random.seed([seed & 0xFFFFFFFF, seed >> 32])
+
+
+def is_numeric(dtype: np.dtype[Any]) -> bool:
+    """Whether a tensor can hold `dtype`. Extension types such as bfloat16 count."""
+    return dtype.kind in "biufc" or dtype.type.__module__.startswith("ml_dtypes")

@@ -1,0 +1,17 @@
+"""Limits that turn a hostile or broken input into a quick error."""
+
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Limits:
+    """Process-wide limits. Assign to the attributes of `limits` to change them."""
+
+    max_pixels: int = 2**28
+    """The most pixels that `vision.decode` takes in one image; a 200-megapixel photo fits."""
+
+    max_depth: int = 32
+    """The most levels that the containers of a sample may nest."""
+
+
+limits = Limits()

@@ -1,0 +1,1 @@
+"""Native PyTorch batches from dali-adapters."""

@@ -1,0 +1,79 @@
+"""PyTorch's tensors, streams and ranks."""
+
+import os
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+import torch.distributed as dist
+from numpy.typing import NDArray
+from torch.utils.data import DistributedSampler
+
+from dali_adapters.core.adapter import Adapter
+
+# Types that NumPy has only as extensions cross as integers of the same width.
+_EXTENSION_TYPES = {
+    torch.bfloat16: np.dtype(ml_dtypes.bfloat16),
+    torch.float8_e4m3fn: np.dtype(ml_dtypes.float8_e4m3fn),
+    torch.float8_e5m2: np.dtype(ml_dtypes.float8_e5m2),
+}
+_TORCH_TYPES = {numpy: native for native, numpy in _EXTENSION_TYPES.items()}
+_BITS = {1: torch.int8, 2: torch.int16}
+
+
+class TorchAdapter(Adapter):
+    """Batches as `torch.Tensor`."""
+
+    name = "torch"
+    array_types = (torch.Tensor,)
+
+    def from_numpy(self, array: NDArray[Any], gpu: int | None = None) -> torch.Tensor:
+        if dtype := _TORCH_TYPES.get(array.dtype):
+            tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+        else:
+            tensor = torch.from_numpy(array)
+        if gpu is None:
+            return tensor
+        # Only a copy from pinned memory is queued on the current stream without a host wait.
+        with torch.cuda.device(gpu):
+            return tensor.pin_memory().to(torch.device("cuda", gpu), non_blocking=True)
+
+    def to_numpy(self, value: torch.Tensor) -> NDArray[Any]:
+        if dtype := _EXTENSION_TYPES.get(value.dtype):
+            return value.detach().view(_BITS[dtype.itemsize]).numpy(force=True).view(dtype)
+        return value.numpy(force=True)
+
+    def from_dlpack(self, tensor: Any) -> torch.Tensor:
+        return torch.from_dlpack(tensor)
+
+    def to_dlpack(self, value: torch.Tensor) -> torch.Tensor:
+        return value.detach().resolve_conj().resolve_neg().contiguous()
+
+    def gpu_of(self, value: torch.Tensor) -> int | None:
+        return value.device.index if value.is_cuda else None
+
+    def current_gpu(self) -> int | None:
+        if not torch.cuda.is_available():
+            return None
+        # A device that the program chose wins; 0 is also what torch reports when none was chosen.
+        chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        return chosen or int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+
+    def current_stream(self, gpu: int) -> int:
+        return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def shard(self) -> tuple[int, int]:
+        if dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+            return int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        return 0, 1
+
+    def sampler_shard(self, sampler: object) -> tuple[int, int] | None:
+        if isinstance(sampler, DistributedSampler):
+            return sampler.rank, sampler.num_replicas
+        return None
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
