@@ -1,0 +1,65 @@
+"""Memory for large batches, used again once the caller has dropped every view of it."""
+
+import math
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_ALIGNMENT = 64  # JAX and TensorFlow copy what is aligned to less.
+_SMALL = 64 * 1024  # Below this, malloc already recycles memory without page faults.
+_MOST_SPARE = 8
+
+_Block = NDArray[np.uint8]
+
+
+class Buffers:
+    """An allocator that spares each batch the page faults of fresh memory."""
+
+    def __init__(self) -> None:
+        self._spare: deque[_Block] = deque(maxlen=_MOST_SPARE)
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+        """Like `numpy.empty`."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < _SMALL:
+            return np.empty(shape, dtype)
+        lease = _Lease(self._block(size), self._spare)
+        return np.asarray(lease).view(dtype).reshape(shape)
+
+    def release(self) -> None:
+        """Free the spare memory, and let that of live batches be freed when they are dropped."""
+        self._spare = deque(maxlen=_MOST_SPARE)
+
+    def _block(self, size: int) -> _Block:
+        # Newest first, as it may still be in the CPU's cache. Only atomic deque operations are
+        # used: a lease can end on any thread at any time.
+        spare = self._spare
+        for _ in range(len(spare)):
+            try:
+                block = spare.pop()
+            except IndexError:
+                break
+            if block.size == size:
+                return block
+            spare.appendleft(block)
+        raw = np.empty(size + _ALIGNMENT, np.uint8)
+        start = -raw.ctypes.data % _ALIGNMENT
+        return raw[start : start + size]
+
+
+class _Lease:
+    """The base of an array, which therefore dies with the last view, tensor or DLPack export."""
+
+    __slots__ = ("__array_interface__", "_block", "_spare")
+
+    def __init__(self, block: _Block, spare: deque[_Block]) -> None:
+        self.__array_interface__ = block.__array_interface__
+        self._block = block
+        self._spare = weakref.ref(spare)
+
+    def __del__(self) -> None:
+        if (spare := self._spare()) is not None:
+            spare.append(self._block)
