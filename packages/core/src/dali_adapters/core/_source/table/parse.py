@@ -1,0 +1,75 @@
+"""Read the paths and labels out of the text of a list."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice
+
+from ..names import some
+from .errors import ListError
+from .labels import LabelCells, Labels
+from .layout import Column, Layout, find_layout
+from .rows import SAMPLE_ROWS, Exists, Row, is_comment, named_like_image, sniff
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `file_list` that say how to read the text."""
+
+    classes: Sequence[str] | None = None
+    path_column: Column | None = None
+    label_columns: Sequence[Column] | None = None
+    separator: str | None = None
+    label_separator: str | None = None
+    decimal: str | None = None
+    skip_lines: int = 0
+
+
+def parse(text: str, exists: Exists, options: Options) -> tuple[list[str], Labels]:
+    """The paths in `text`, as they are written, and their labels."""
+    if options.skip_lines:
+        *skipped, rest = (text + "\n").split("\n", options.skip_lines)
+        text = "\n" * len(skipped) + rest
+    dialect = sniff(text, exists, options.separator, split_rest=options.label_separator is None)
+    sample = list(islice(dialect.rows(text), SAMPLE_ROWS))
+    layout = find_layout(sample, cache(exists), options.path_column, options.label_columns)
+
+    paths = []
+    labels = LabelCells(len(layout.labels), options.label_separator)
+    # Between blanks an empty cell cannot be seen, so a short row might lack any of its cells.
+    least_width = layout.width if dialect.separator == " " and layout.width > 2 else 0
+    for row in dialect.rows(text):
+        if row.line < layout.first_line or is_comment(row, exists):
+            continue
+        path = row.cell(layout.path)
+        if "\n" in path or not (named_like_image(path) or exists(path)):
+            if _repeats_header(row, layout):
+                continue
+            raise _no_file(row, path)
+        if len(row.cells) < least_width or any(row.cells[layout.width :]):
+            raise _wrong_width(row, layout)
+        paths.append(path)
+        labels.add([row.cell(column) for column in layout.labels], row.line)
+    return paths, labels.read(options.classes, options.decimal, dialect.separator)
+
+
+def _repeats_header(row: Row, layout: Layout) -> bool:
+    """Lists that were joined end to end each bring their header."""
+    return layout.header is not None and row.cells == layout.header.cells
+
+
+def _no_file(row: Row, path: str) -> ListError:
+    found = f"{some([path])} is neither an image nor an existing file" if path else "it is empty"
+    return ListError(
+        f"line {row.line} should have a path, but {found}; correct the line, start it with '# ' "
+        "if it is a note, or check path_column= and separator="
+    )
+
+
+def _wrong_width(row: Row, layout: Layout) -> ListError:
+    model = f"the header on line {layout.header.line} has" if layout.header else "most rows have"
+    return ListError(
+        f"line {row.line} has {row.width} cells ({some(row.cells, 6)}), but {model} "
+        f"{layout.width}; quote a cell that holds the separator, or pass label_separator= "
+        "if rows have differing numbers of labels"
+    )
