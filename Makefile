@@ -1,0 +1,38 @@
+# Each target sets up all that it needs, under $(WORK).
+PYTHON ?= python3
+WORK ?= .tox
+JOBS ?= 2
+
+# The Pythons that tox.ini names.
+PYTHONS = 3.10 3.11 3.14
+TOX = PATH="$$(cd "$(WORK)" && pwd)/_pythons/bin:$$PATH" "$(WORK)/_tox/bin/tox" --workdir "$(WORK)"
+
+.PHONY: demo test bench pythons clean
+
+# make demo [FOLDER=photos]
+demo: $(WORK)/_demo/ready
+	"$(WORK)/_demo/bin/python" examples/train_torch.py $(if $(FOLDER),"$(FOLDER)")
+
+# make test [ENVS=core,lint]
+test: $(WORK)/_tox/ready pythons
+	$(TOX) run-parallel --parallel $(JOBS) --parallel-no-spinner $(if $(ENVS),-e $(ENVS))
+
+# make bench [ARGS=...]
+bench: $(WORK)/_tox/ready pythons
+	$(TOX) run -e bench -- $(ARGS)
+
+pythons:
+	@for version in $(PYTHONS); do tools/link-python $$version "$(WORK)/_pythons" || exit; done
+
+clean:
+	rm -rf "$(WORK)"
+
+$(WORK)/_tox/ready: Makefile
+	$(PYTHON) -m venv --clear "$(@D)"
+	"$(@D)/bin/pip" install --quiet "tox>=4.30"
+	touch "$@"
+
+$(WORK)/_demo/ready: packages/core/pyproject.toml packages/torch/pyproject.toml tools/constraints.txt
+	$(PYTHON) -m venv "$(@D)"
+	"$(@D)/bin/pip" install --no-compile -c tools/constraints.txt -e packages/core -e packages/torch
+	touch "$@"
