@@ -2,24 +2,62 @@
 
 import copy
 import ctypes
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
-from nvidia.dali import Pipeline, backend, ops
+from nvidia.dali import Pipeline, _conditionals, backend, backend_impl, ops, types
+from nvidia.dali import external_source as source_module
 from nvidia.dali import pipeline as pipeline_module
+from nvidia.dali._utils import external_source_impl
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import _registry
+from nvidia.dali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
 
 RANDOM_SEQUENCE_STRIDE = 65537
 """A random operator reads the state of sample 0, and adds this to its sequence for each sample."""
 
 
+# CUDA
+
+
 def cuda_device_count() -> int:
     """The number of GPUs that the CUDA runtime reports."""
     return int(backend.GetCUDADeviceCount())
+
+
+def cuda_started() -> bool:
+    """Whether this process has initialised the CUDA driver, after which DALI refuses to fork."""
+    return bool(backend.IsDriverInitialized())
+
+
+@contextmanager
+def on_device(gpu: int | None) -> Iterator[None]:
+    """Make `gpu` the current CUDA device. None changes nothing."""
+    if gpu is None:
+        yield
+        return
+    previous = backend.GetCUDACurrentDevice()
+    backend.SetCUDACurrentDevice(gpu)
+    try:
+        yield
+    finally:
+        backend.SetCUDACurrentDevice(previous)
+
+
+def wait_for_stream(handle: int, gpu: int | None) -> None:
+    """Block until a stream is idle. Each device has its own default stream, hence `gpu`."""
+    with on_device(gpu):
+        backend.CUDAStreamSynchronize(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
+
+def to_gpu(batch: Any) -> Any:
+    """A finished copy of a TensorListCPU on the current device."""
+    return batch._as_gpu()
 
 
 # Watching the operators of a graph while it is defined
@@ -38,11 +76,22 @@ class Interception:
     node_class: type | None = None
     """A subclass of DataNode for the operators' outputs."""
 
+    observe: Callable[["Operator"], None] | None = None
+    """Called with each operator as soon as it is added."""
+
+    adopt: Callable[[Any], Any] | None = None
+    """Given a value that is passed to an operator, gives what the operator takes in its place."""
+
+    once: Callable[[Callable[[], Any]], Any] = lambda open_source: open_source()
+    """Opens an external source. A graph that is defined again can give the earlier result."""
+
 
 _interceptions: dict[int, list[Interception]] = {}
 _patching = threading.Lock()
 _stock_instantiate = ops._OperatorInstance.__init__
 _stock_gpu = DataNode.gpu
+_stock_inputs = ops._preprocess_inputs
+_stock_callback = source_module._get_callback_from_source
 
 
 @contextmanager
@@ -53,7 +102,7 @@ def intercept(pipeline: Pipeline, interception: Interception) -> Iterator[None]:
     through the patch unchanged.
     """
     with _patching:
-        ops._OperatorInstance.__init__, DataNode.gpu = _instantiate, _gpu
+        _install(_instantiate, _gpu, _inputs, _callback)
         _interceptions.setdefault(id(pipeline), []).append(interception)
     try:
         yield
@@ -63,12 +112,28 @@ def intercept(pipeline: Pipeline, interception: Interception) -> Iterator[None]:
             if not _interceptions[id(pipeline)]:
                 del _interceptions[id(pipeline)]
             if not _interceptions:
-                ops._OperatorInstance.__init__, DataNode.gpu = _stock_instantiate, _stock_gpu
+                _install(_stock_instantiate, _stock_gpu, _stock_inputs, _stock_callback)
 
 
 def current_interception() -> Interception:
     """The interception of the pipeline that this thread is defining; by default, none."""
     return _interceptions.get(id(Pipeline.current()), [Interception()])[-1]
+
+
+def _install(instantiate: Any, gpu: Any, inputs: Any, callback: Any) -> None:
+    ops._OperatorInstance.__init__, DataNode.gpu = instantiate, gpu
+    ops._preprocess_inputs, source_module._get_callback_from_source = inputs, callback
+
+
+def _inputs(inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    adopt = current_interception().adopt
+    return _stock_inputs(list(map(adopt, inputs)) if adopt else inputs, *args, **kwargs)
+
+
+def _callback(source: Any, *args: Any) -> Any:
+    if source is None:
+        return _stock_callback(source, *args)
+    return current_interception().once(lambda: _stock_callback(source, *args))
 
 
 def _gpu(node: DataNode) -> DataNode:
@@ -94,6 +159,8 @@ def _instantiate(
     if interception.node_class:
         for node in instance.outputs:
             node.__class__ = interception.node_class
+    if interception.observe:
+        interception.observe(Operator(instance))
 
 
 def _cpu_twin(operator: Any) -> Any:
@@ -114,6 +181,10 @@ def _cpu_twin(operator: Any) -> Any:
     twin._spec.AddArg("device", "cpu")
     if external:
         twin._spec.AddArg("repeat_last", operator._repeat_last)
+    if isinstance(operator, ops.PythonFunction):
+        operator._function_wrapper_gpu = operator._function_wrapper_cpu
+    if layouts := getattr(operator, "_output_layouts", None):
+        twin._spec.AddArg("output_layouts", layouts)
     ops._process_arguments(twin.schema, twin._spec, dict(operator._init_args), name)
     return twin
 
@@ -126,6 +197,11 @@ def with_conditionals(pipeline: Pipeline, function: Callable[..., Any]) -> Calla
     pipeline_module._preprocess_pipe_object(pipeline, True, (), {})
     converted: Callable[..., Any] = pipeline_module._preprocess_pipe_func(function, True)
     return converted
+
+
+def register_nodes(values: list[Any]) -> None:
+    """Let the branches of the current pipeline use those of `values` that are nodes."""
+    _conditionals.register_data_nodes([value for value in values if isinstance(value, DataNode)])
 
 
 def needs_conditionals(error: Exception) -> bool:
@@ -147,3 +223,212 @@ def abandon(pipeline: Pipeline) -> None:
     """Leak a pipeline that was inherited through fork. Shutting it down would wait forever."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline._pipe))
     pipeline._pipe = None
+
+
+class Operator:
+    """One operator of a graph."""
+
+    def __init__(self, instance: Any) -> None:
+        self._instance = instance
+        self.name: str = instance.name
+        self.device: str = instance._op.device
+        self.schema: Any = instance._op.schema
+        self.outputs: list[DataNode] = instance.outputs
+        self.is_source = isinstance(instance._op, ops.ExternalSource)
+        self.arguments: dict[str, Any] = {
+            name: value for name, value in instance._op._init_args.items() if name[0] != "_"
+        }
+
+    @property
+    def is_fed(self) -> bool:
+        """Whether this is an external source that has no `source`, and so needs `feed_input`."""
+        return self.is_source and self._instance._callback is None
+
+    @property
+    def repeats_last(self) -> bool:
+        """For an external source, its `repeat_last` argument."""
+        return bool(self._instance._op._repeat_last)
+
+    @property
+    def layout(self) -> str | None:
+        """For an external source, its `layout` argument."""
+        layout: str | None = self._instance._layout
+        return layout
+
+
+def operators(pipeline: Pipeline) -> list[Operator]:
+    """The operators that the outputs need; none before the graph is built, or if deserialized."""
+    return [Operator(instance) for instance in pipeline._ops or ()]
+
+
+def split_arguments(function: Callable[..., Any], defaults: Any, given: Any) -> tuple[Any, Any]:
+    """The keyword arguments for the Pipeline, and those for the graph function."""
+    for_pipeline, for_function = pipeline_module._regroup_args(function, defaults, given)
+    return for_pipeline, for_function
+
+
+def mark_pipeline_def(factory: Any) -> None:
+    """Let DALI's `autoserialize` and `do_not_convert` recognise `factory`."""
+    factory._is_pipeline_def = True
+
+
+def scalar_node(constant: types.ScalarConstant) -> DataNode:
+    """The node for what `types.Constant` returns when given a number."""
+    return ops._instantiate_constant_node(constant, "cpu")
+
+
+def trace_from_caller(pipeline: Pipeline, frames: int) -> None:
+    """Start the tracebacks in operators' errors `frames` earlier, to make up for our own."""
+    pipeline._definition_frame_start -= frames
+
+
+# Running a pipeline
+
+
+class QuietPipeline(Pipeline):  # type: ignore[misc]
+    """A pipeline that prints nothing if it lives until the interpreter exits."""
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # By then DALI's exit hook has shut it down, and DALI's globals may be gone.
+        if not is_finalizing() and hasattr(self, "_pipe"):
+            super().__del__()
+
+
+class HookedPipeline(QuietPipeline):
+    """Routes three private steps of DALI's pipeline through methods that a subclass defines."""
+
+    def _build_graph(self, define_graph: Callable[[], Any] | None = None) -> None:
+        if not self._graph_out:
+            self._on_define(define_graph or self.define_graph)
+            define_graph = None
+        super()._build_graph(define_graph)
+        self._on_defined()
+
+    def _feed_input(
+        self,
+        name: str,
+        data: Any,
+        layout: str | None = None,
+        cuda_stream: Any = None,
+        use_copy_kernel: bool | None = False,
+    ) -> None:
+        self._on_feed(name, data, layout, cuda_stream, bool(use_copy_kernel))
+
+    def _iter_setup(self) -> None:
+        self._on_launch(super()._iter_setup)
+
+
+def set_input(pipeline: Pipeline, name: str, batch: Any, stream: int | None, kernel: bool) -> None:
+    """Queue a TensorList or a list of DALI tensors. Without a stream, blocks until it is copied."""
+    pipe = pipeline._pipe
+    feed = pipe.SetExternalTensorInput if isinstance(batch, list) else pipe.SetExternalTLInput
+    feed(name, batch, None if stream is None else ctypes.c_void_p(stream), kernel)
+
+
+class Source(NamedTuple):
+    """The arguments of an external source that has a `source`."""
+
+    source: Any
+    cycle: Any
+    parallel: bool
+    is_iterable: bool
+    takes_index: bool
+
+
+def sources(pipeline: Pipeline) -> list[Source]:
+    """The external sources that a built pipeline calls."""
+    called = external_source_impl.SourceKind.CALLABLE
+    return [
+        Source(about.source, about.cycle, group.parallel, about.kind != called, about.has_inputs)
+        for group in pipeline._input_callbacks or ()
+        for about in [group.source_desc]
+    ]
+
+
+def is_generator_function(source: Any) -> bool:
+    """Whether DALI calls `source` once and iterates over the result."""
+    return bool(external_source_impl._is_generator_function(source))
+
+
+def takes_index(source: Callable[..., Any]) -> bool:
+    """Whether DALI passes the position to a callable `source`. Refuses other signatures."""
+    return bool(external_source_impl.accepted_arg_count(source))
+
+
+def reopen_sources(pipeline: Pipeline) -> None:
+    """Start each iterable source from its beginning."""
+    for group, source in zip(pipeline._input_callbacks, sources(pipeline), strict=True):
+        if source.is_iterable:
+            group.callback, _ = _stock_callback(source.source, source.cycle)
+
+
+def input_ended(pipeline: Pipeline) -> bool:
+    """Whether a source has raised StopIteration since the last `reset`."""
+    return bool(pipeline._last_iter)
+
+
+def end_input(pipeline: Pipeline) -> None:
+    """Act as if a source had raised StopIteration."""
+    pipeline._last_iter = True
+
+
+def restore(pipeline: Pipeline, checkpoint: bytes) -> None:
+    """Continue from `checkpoint`. DALI restores only while it builds, so this builds again."""
+    serialized = pipeline.serialize() if pipeline._deserialized else None
+    pipeline._pipe.Shutdown()
+    for context in range(len(pipeline._parallel_input_callbacks or ())):
+        pipeline._py_pool.reset_context(context)
+    pipeline._checkpoint, pipeline._batches_to_consume = checkpoint, 0
+    pipeline._first_iter, pipeline._last_iter = True, False
+    pipeline._built = pipeline._backend_prepared = False
+    if serialized:
+        pipeline.deserialize_and_build(serialized)
+    else:
+        pipeline.build()
+
+
+class EpochCounter(_DaliBaseIterator):  # type: ignore[misc]
+    """The bookkeeping of NVIDIA's iterators: shard sizes, padding, and what an epoch borrows."""
+
+    def __init__(
+        self, pipelines: list[Pipeline], size: int, reader: str | None, padded: bool, policy: str
+    ) -> None:
+        super().__init__(
+            pipelines,
+            size,
+            reader,
+            last_batch_padded=padded,
+            last_batch_policy=LastBatchPolicy[policy],
+        )
+
+    @property
+    def checkpointing(self) -> bool:
+        """Whether the pipelines have checkpointing on."""
+        return bool(self._enable_checkpointing)
+
+    @property
+    def overrun(self) -> int:
+        """How many samples were counted beyond the epoch's size."""
+        return int(self._counter - self._size)
+
+    def take(self) -> list[Any]:
+        """Each pipeline's next outputs, valid until `advance`. StopIteration ends the epoch."""
+        outputs: list[Any] = self._get_outputs()
+        return outputs
+
+    def advance(self) -> None:
+        """Release the outputs, launch the next run and count. StopIteration drops the step."""
+        self._ever_consumed = True
+        self._schedule_runs()
+        self._advance_and_check_drop_last()
+
+    def rows_in_shards(self) -> list[int]:
+        """Under PARTIAL with a reader: each shard's rows from the last step's start to its end."""
+        return [int(rows) for rows in self._remove_padded()[1]]
+
+    def settle(self) -> None:
+        """Count the epoch as complete, with nothing borrowed from the next."""
+        self._counter = max(self._size, 0)
+
+    def _check_batch_size(self, outputs: Any) -> None:
+        """NVIDIA's refuses a short last batch."""

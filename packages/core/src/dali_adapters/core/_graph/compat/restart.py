@@ -1,0 +1,54 @@
+"""How a pipeline whose epoch has no known length gets from mid-epoch to the start of the next."""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import Any
+
+from .. import internals
+from .pipeline import has_iter_setup
+
+
+class Restart(Enum):
+    """Running to the end is always right, but a source that has no end would never get there."""
+
+    DRAIN = auto()
+    """The input is known to end: run until it does."""
+
+    REWIND = auto()
+    """Every source can be started again: discard only what was prefetched."""
+
+    ENDLESS = auto()
+    """The input has no epochs: carry on."""
+
+    UNKNOWN = auto()
+    """The input may or may not end, and cannot be started again: carry on, with a warning."""
+
+
+def restart_of(pipeline: Any, *, has_ended_before: bool) -> Restart:
+    """The way to leave the present epoch of a built pipeline."""
+    if internals.input_ended(pipeline):
+        return Restart.DRAIN
+    sources = internals.sources(pipeline)
+    if all(map(_is_endless, sources)) and not has_iter_setup(pipeline):
+        return Restart.ENDLESS
+    # Rewinding only some of the inputs would pair their samples up wrongly.
+    has_other_inputs = (
+        has_iter_setup(pipeline)
+        or pipeline.reader_meta()
+        or any(operator.is_fed for operator in internals.operators(pipeline))
+    )
+    if all(map(_can_rewind, sources)) and not has_other_inputs:
+        return Restart.REWIND
+    if has_ended_before or any(source.cycle == "raise" for source in sources):
+        return Restart.DRAIN
+    return Restart.UNKNOWN
+
+
+def _is_endless(source: internals.Source) -> bool:
+    return source.cycle in (True, "quiet")
+
+
+def _can_rewind(source: internals.Source) -> bool:
+    if not source.is_iterable:
+        return source.takes_index
+    return not (source.parallel or _is_endless(source) or isinstance(source.source, Iterator))
