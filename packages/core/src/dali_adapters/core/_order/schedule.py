@@ -1,0 +1,69 @@
+"""Cut the global order into steps, and each step into one run of positions for each rank."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+LastBatch = Literal["partial", "drop", "pad"]
+
+
+class Share(NamedTuple):
+    """One rank's part of one step."""
+
+    first: int
+    """The position of its first sample. A rank with no sample borrows this one as filler."""
+
+    count: int  # type: ignore[assignment]
+    """How many samples it takes."""
+
+    rows: int
+    """How many rows its batch has, filler included."""
+
+    end: int
+    """The position after the step, which is the same on every rank."""
+
+    last: bool
+    """Whether the step ends the epoch."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A step depends only on how many samples remain, so an epoch can resume at any position."""
+
+    batch_size: int
+    rank: int
+    world: int
+    last_batch: LastBatch
+
+    @property
+    def horizon(self) -> int:
+        """With this many samples left, the exact number does not affect the next step."""
+        following = self.batch_size if self.last_batch == "drop" else 1
+        return (self.batch_size + following) * self.world
+
+    def step_count(self, length: int) -> int:
+        """The number of steps in an epoch of `length` samples."""
+        steps, tail = divmod(length, self.batch_size * self.world)
+        return steps + (tail > 0 and self.last_batch != "drop")
+
+    def share(self, position: int, remaining: int) -> Share | None:
+        """This rank's part of the step that starts at `position`, or None after the last step."""
+        full = self.batch_size * self.world
+        fewest = full if self.last_batch == "drop" else 1
+        if remaining < fewest:
+            return None
+        taken = min(full, remaining)
+        starves_a_rank = 0 < remaining - taken < self.world
+        if starves_a_rank and self.last_batch == "partial" and self.batch_size > 1:
+            taken = remaining - self.world
+        each, extra = divmod(taken, self.world)
+        count = each + (self.rank < extra)
+        first = position + min(self.rank * each + min(self.rank, extra), taken - 1)
+        rows = self.batch_size if self.last_batch == "pad" else max(count, 1)
+        return Share(first, count, rows, position + taken, remaining - taken < fewest)
+
+    def shares(self, position: int, length: int) -> Iterator[Share]:
+        """This rank's parts of the steps from `position` to the end of an epoch of `length`."""
+        while share := self.share(position, length - position):
+            yield share
+            position = share.end

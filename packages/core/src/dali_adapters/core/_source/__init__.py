@@ -1,0 +1,1 @@
+"""The source stage: where items come from."""
