@@ -1,0 +1,1 @@
+"""The read stage: items become samples, in threads or in processes."""

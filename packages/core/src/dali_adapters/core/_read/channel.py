@@ -1,0 +1,106 @@
+"""Messages between a loader and one worker process, which take turns."""
+
+import io
+import pickle
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+_LARGE = 32 * 1024
+
+
+class Channel:
+    """A socket for pickles, and a nameless shared-memory file for the large arrays in them.
+
+    The file has no name, so that nothing is left behind however either side ends.
+    """
+
+    def __init__(self, socket: int, memory: int) -> None:
+        self._connection = Connection(socket)
+        self._memory = io.FileIO(memory, "r+")
+        self.classes: list[type] = []
+        """Classes that both sides hold in this order. They cross as their place in the list."""
+
+    def send(self, message: Any) -> None:
+        """Send anything that cloudpickle takes. Nothing is sent if pickling fails."""
+        large: list[memoryview] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if buffer.raw().nbytes < _LARGE:
+                return True
+            large.append(buffer.raw())
+            return False
+
+        stream = io.BytesIO()
+        _Pickler(stream, self.classes, buffer_callback=in_band).dump(message)
+        self._memory.seek(0)
+        for view in large:
+            while view:
+                view = view[self._memory.write(view) :]
+        self._connection.send(([view.nbytes for view in large], stream.getvalue()))
+
+    def receive(self) -> Any:
+        """Wait for the next message. Raises `EOFError` if the other side has gone."""
+        sizes, data = self._connection.recv()
+        buffers = [np.empty(size, np.uint8).data for size in sizes]
+        self._memory.seek(0)
+        for view in buffers:
+            while view:
+                view = view[self._memory.readinto(view) :]
+        return _Unpickler(io.BytesIO(data), self.classes, buffers=buffers).load()
+
+    def poll(self, seconds: float) -> bool:
+        """Whether a message, or the end of the connection, comes within `seconds`."""
+        return self._connection.poll(seconds)
+
+    def close(self) -> None:
+        """Close this side."""
+        self._connection.close()
+        self._memory.close()
+
+
+def dumps_with_classes(value: Any) -> tuple[bytes, list[type]]:
+    """Pickle `value`, and after it the list of the classes in it.
+
+    A class from a script or a function crosses by value. If it came back that way, loading it
+    would overwrite the methods of the original; with this list it can come back by number.
+    """
+    stream = io.BytesIO()
+    pickler = _Pickler(stream, [])
+    pickler.dump(value)
+    classes = list(pickler.by_value)
+    pickler.dump(classes)
+    return stream.getvalue(), classes
+
+
+def loads_with_classes(data: bytes) -> tuple[Any, list[type]]:
+    """The inverse of `dumps_with_classes`."""
+    unpickler = pickle.Unpickler(io.BytesIO(data))
+    return unpickler.load(), unpickler.load()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, stream: io.BytesIO, shared: list[type], **options: Any) -> None:
+        super().__init__(stream, protocol=5, **options)
+        self._numbers = {id(kind): number for number, kind in enumerate(shared)}
+        self.by_value: list[type] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        return self._numbers.get(id(value))
+
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            self.by_value.append(value)
+        return reduced
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, stream: io.BytesIO, shared: list[type], **options: Any) -> None:
+        super().__init__(stream, **options)
+        self._shared = shared
+
+    def persistent_load(self, number: int) -> type:
+        return self._shared[number]

@@ -1,0 +1,84 @@
+"""The program of a worker process."""
+
+import os
+import pickle
+import random
+import sys
+import threading
+import time
+import traceback
+from typing import Any
+
+import cloudpickle
+
+from .._arrays.registry import imported_adapters
+from .._errors import path_in
+from .._order.keys import derive_key
+from .channel import Channel, loads_with_classes
+from .job import Chunk, Failure, Job
+
+
+class WorkerTraceback(Exception):
+    """The traceback of an error in a worker process, shown as that error's cause."""
+
+
+def serve() -> None:
+    """Answer the loader until it goes: first comes a pickled job, then chunks to read."""
+    channel = Channel(int(sys.argv[1]), int(sys.argv[2]))
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+    job = Job(source=None, read=None, seed=0)
+    while True:
+        try:
+            request, samples = channel.receive(), None
+            if isinstance(request, Chunk):
+                samples = _read(job, request)
+            else:
+                job, channel.classes = loads_with_classes(request)
+            sys.stdout.flush()  # The process ends by a kill, which would lose what `read` printed.
+            channel.send(samples)
+        except (EOFError, ConnectionError):
+            return
+        except Exception as error:
+            channel.send(_Portable(error))
+
+
+def _read(job: Job, chunk: Chunk) -> list[Any]:
+    def seed_generators(position: int) -> None:
+        seed = derive_key(job.seed, chunk.epoch, "read", position)
+        random.seed(seed)
+        for adapter in imported_adapters():
+            adapter.seed(seed)
+
+    return [
+        Failure(_Portable(sample.error), path_in(sample.item))
+        if type(sample) is Failure
+        else sample
+        for sample in job.run(chunk, seed_generators)
+    ]
+
+
+class _Portable(Exception):
+    """Unpickles as the error, with its traceback as the cause; or as a RuntimeError about it."""
+
+    def __init__(self, error: Exception) -> None:
+        self._traceback = "\n" + "".join(traceback.format_exception(error))
+        try:
+            pickle.loads(cloudpickle.dumps(error))
+        except Exception:
+            error = RuntimeError(f"{type(error).__name__}: {error}")
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        return _with_traceback, (self._error, self._traceback)
+
+
+def _with_traceback(error: Exception, text: str) -> Exception:
+    error.__cause__ = WorkerTraceback(text)
+    return error
+
+
+def _end_with(parent: int) -> None:
+    """Leave when the loader's process was killed, even from inside a `read` that is stuck."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

@@ -1,0 +1,118 @@
+"""Worker processes, for a `read` that holds the GIL."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import Any
+
+from .channel import Channel, dumps_with_classes
+from .job import Chunk, Job
+
+# A fresh interpreter, as forking a process with threads is unsafe. Unlike multiprocessing's
+# spawn, it does not run the user's script again and leaves no tracker process behind.
+_BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.child import serve; serve()"
+_POLL_SECONDS = 0.5
+_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Processes:
+    """A process for each thread that calls `run`."""
+
+    def __init__(self) -> None:
+        if os.name != "posix":
+            raise NotImplementedError("processes=True needs Linux or macOS; use threads here")
+        self._children: dict[int, _Child] = {}
+        self._packed: tuple[Job, bytes, list[type]] | None = None
+        self._lock = threading.Lock()
+        self._stopped = False
+
+    def run(self, job: Job, chunk: Chunk) -> list[Any]:
+        """Read `chunk` in this thread's process."""
+        with self._lock:
+            if self._stopped:
+                raise RuntimeError("the loader was closed")
+            if self._packed is None or self._packed[0] is not job:
+                self._packed = job, *_pack(job)
+            _, data, classes = self._packed
+            if (thread := threading.get_ident()) not in self._children:
+                self._children[thread] = _Child()
+            child = self._children[thread]
+        if child.job is not job:
+            child.request(data)
+            child.job, child.channel.classes = job, classes
+        samples: list[Any] = child.request(chunk)
+        return samples
+
+    def stop(self) -> None:
+        """End the processes. A thread that waits for one gets an error."""
+        with self._lock:
+            self._stopped = True
+        for child in self._children.values():
+            child.process.kill()
+        for child in self._children.values():
+            child.process.wait()
+
+    def close(self) -> None:
+        """Close the channels, once no thread uses them."""
+        for child in self._children.values():
+            child.channel.close()
+
+
+class _Child:
+    def __init__(self) -> None:
+        self.job: Job | None = None
+        ours, theirs = socket.socketpair()
+        memory = _nameless_file()
+        self.channel = Channel(ours.detach(), memory)
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(memory), *sys.path],
+                stdin=subprocess.DEVNULL,
+                pass_fds=(theirs.fileno(), memory),
+                # The workers already fill the cores.
+                env={**dict.fromkeys(_THREAD_POOLS, "1"), **os.environ},
+                start_new_session=True,  # Ctrl-C reaches the loader alone, which then ends them.
+            )
+
+    def request(self, message: Any) -> Any:
+        try:
+            self.channel.send(message)
+            # A process that the worker forked can keep the socket open after the worker's death.
+            while not self.channel.poll(_POLL_SECONDS):
+                if self.process.poll() is not None:
+                    raise EOFError
+            reply = self.channel.receive()
+        except (EOFError, ConnectionError):
+            raise RuntimeError(self._obituary()) from None
+        if isinstance(reply, BaseException):
+            raise reply
+        return reply
+
+    def _obituary(self) -> str:
+        code = self.process.wait()
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+        return (
+            f"worker process {self.process.pid} {how}. If memory ran out, lower `workers`; "
+            "to debug a crash, run with processes=False"
+        )
+
+
+def _pack(job: Job) -> tuple[bytes, list[type]]:
+    try:
+        return dumps_with_classes(job)
+    except Exception as error:
+        raise TypeError(
+            f"with processes=True the source and `read` must pickle, but: {error}. Open files, "
+            "locks and connections inside `read`, or use threads"
+        ) from error
+
+
+def _nameless_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("dali-adapters")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())

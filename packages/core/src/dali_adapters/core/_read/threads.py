@@ -1,0 +1,71 @@
+"""The worker threads that reading and decoding share."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class LoaderThread(threading.Thread):
+    """A daemon, unlike a ThreadPoolExecutor's, so that a stuck `read` cannot block the exit."""
+
+    def __init__(self, role: str, target: Callable[[], object]) -> None:
+        super().__init__(name=f"dali-adapters-{role}", target=target, daemon=True)
+
+
+class Workers:
+    """Up to `size` threads that take tasks in order. They start when there is work."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._threads: list[LoaderThread] = []
+        self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self._lock = threading.Lock()
+        self._stopped = False
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        """Run `task` on a worker; or at once, if the size is 0."""
+        future: Future[T] = Future()
+        if not self.size:
+            self._run(future, task)
+            return future
+        with self._lock:
+            if self._stopped:
+                future.cancel()
+                return future
+            self._tasks.put((future, task))
+            if len(self._threads) < self.size:
+                self._threads.append(LoaderThread("worker", self._work))
+                self._threads[-1].start()
+        return future
+
+    def stop(self) -> list[LoaderThread]:
+        """Cancel the tasks that have not started. Gives the threads, for the caller to join."""
+        with self._lock:
+            self._stopped = True
+            for _ in self._threads:
+                self._tasks.put(None)
+            return self._threads
+
+    def _work(self) -> None:
+        while job := self._tasks.get():
+            self._run(*job)
+            del job  # An idle worker must not keep a batch alive.
+
+    def _run(self, future: Future[T], task: Callable[[], T]) -> None:
+        if self._stopped:
+            future.cancel()
+            return
+        try:
+            future.set_result(task())
+        except BaseException as error:
+            future.set_exception(error)
+
+
+def chunks(count: int, workers: int, most: int) -> list[range]:
+    """Cut `count` rows into runs of at most `most`, enough of them to occupy all workers."""
+    size = max(1, min(most, -(-count // max(workers, 1))))
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
