@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import os
 from functools import cache
 
 
@@ -16,13 +17,23 @@ def require_dali(purpose: str) -> None:
         ) from error
 
 
+def has_driver() -> bool:
+    """Whether the NVIDIA driver's library is installed."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
 @cache
 def gpu_count() -> int:
     """The number of GPUs that DALI can use."""
+    if not has_driver():
+        return 0
     try:
-        ctypes.CDLL("libcuda.so.1")
         from . import internals
 
         return internals.cuda_device_count()
-    except (OSError, ImportError, RuntimeError):
+    except (ImportError, RuntimeError):
         return 0

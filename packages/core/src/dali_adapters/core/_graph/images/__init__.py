@@ -1,0 +1,1 @@
+"""`vision.decode`: encoded bytes to an image of one size."""

@@ -1,0 +1,133 @@
+"""Decode a field of the sample on the loader's workers, before the rest of the graph runs."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from nvidia.dali import fn, types
+
+from ..._collate.batch import Column, Ragged
+from ..._collate.buffers import Buffers
+from ..._errors import GraphFailure
+from ..._read.threads import Workers, chunks
+from ..._stats import Timers
+from ..program import Pipelines, Place, Program
+from . import operators
+from .formats import Encoded, admitted, through_pillow
+from .options import Options
+from .resample import resample
+
+# Enough images to spread the cost of a DALI run; few enough that their crops stay in the cache.
+_CHUNK = 8
+_ENCODED = "encoded"
+
+
+class Resources(NamedTuple):
+    """What a decoder runs on."""
+
+    workers: Workers
+    pipelines: Pipelines
+    buffers: Buffers
+    timers: Timers
+
+
+class HostDecoder(ABC):
+    """Fills a column, a chunk of rows on each worker."""
+
+    description: dict[str, Any]
+    """The type, rank and layout of a result, as arguments of `fn.external_source`."""
+
+    def start(self, leaves: Column, place: Place, resources: Resources) -> Callable[[], Column]:
+        """Start on a column. The result waits, and gives the new one or raises `GraphFailure`."""
+        column = self._allocate(place.rows, resources.buffers)
+
+        def work(rows: range) -> None:
+            began = time.perf_counter()
+            try:
+                self._fill(column, rows, [leaves[row] for row in rows], place.part(rows), resources)
+            except (GraphFailure, CancelledError):
+                raise
+            except Exception as error:
+                raise GraphFailure(error) from None
+            finally:
+                resources.timers.add("graph", time.perf_counter() - began)
+
+        parts = chunks(place.rows, resources.workers.size, _CHUNK)
+        futures = [resources.workers.submit(partial(work, rows)) for rows in parts]
+
+        def result() -> Column:
+            for future in reversed(futures):  # The last ends last, so this thread wakes only once.
+                future.result()
+            return column
+
+        return result
+
+    @abstractmethod
+    def _allocate(self, rows: int, buffers: Buffers) -> Column: ...
+
+    @abstractmethod
+    def _fill(
+        self, column: Column, rows: range, leaves: list[Any], place: Place, resources: Resources
+    ) -> None: ...
+
+
+class Vetter(HostDecoder):
+    """For a GPU: only makes sure that each image is fit for DALI's decoder."""
+
+    def __init__(self) -> None:
+        self.description = {"dtype": types.UINT8, "ndim": 1}
+
+    def _allocate(self, rows: int, buffers: Buffers) -> Column:
+        return Ragged([None] * rows)
+
+    def _fill(
+        self, column: Column, rows: range, leaves: list[Any], place: Place, resources: Resources
+    ) -> None:
+        column[rows.start : rows.stop] = map(admitted, leaves)
+
+
+class CpuDecoder(HostDecoder):
+    """Each worker takes a chunk from bytes to finished pixels, on a one-thread DALI pipeline.
+
+    No core waits for another, and none is used twice over.
+    """
+
+    def __init__(self, options: Options, parent: Program) -> None:
+        self._options = options
+        dtype = operators.DALI_TYPES[options.dtype]
+        self.description = {"dtype": dtype, "ndim": 3, "layout": options.layout}
+        program = Program(_CHUNK, None, parent)
+        with program.defining():
+            encoded = fn.external_source(name=_ENCODED, no_copy=True)
+            outputs = [operators.cropped(encoded, options, "cpu"), operators.mirrored(options)]
+        self._task = program.computing(outputs)
+
+    def _allocate(self, rows: int, buffers: Buffers) -> Column:
+        return buffers.empty((rows, *self._options.shape), self._options.dtype)
+
+    def _fill(
+        self, column: Column, rows: range, leaves: list[Any], place: Place, resources: Resources
+    ) -> None:
+        out = column[rows.start : rows.stop]
+        encoded = list(map(admitted, leaves))
+        try:
+            self._decode(encoded, out, place, resources.pipelines)
+        except GraphFailure:
+            # Pillow reads some damaged JPEGs that DALI refuses, and explains the others better.
+            for row, leaf in enumerate(leaves):
+                rest = out[row : row + 1], place.part(range(row, row + 1)), resources.pipelines
+                try:
+                    self._decode([encoded[row]], *rest)
+                except GraphFailure:
+                    self._decode([through_pillow(leaf)], *rest)
+
+    def _decode(
+        self, encoded: Sequence[Encoded], out: NDArray[Any], place: Place, pipelines: Pipelines
+    ) -> None:
+        crops, mirrored = pipelines.run(self._task, {_ENCODED: encoded}, place, threads=1)
+        resample(map(np.asarray, crops), mirrored.as_array(), self._options, out)

@@ -1,0 +1,172 @@
+"""A graph that is defined once, and the DALI pipelines that run it."""
+
+import itertools
+import os
+import threading
+import traceback
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from nvidia.dali import Pipeline, fn
+from nvidia.dali.data_node import DataNode
+
+from .._errors import GraphFailure
+from .._order.keys import derive_key
+from . import internals
+
+_ROWS = "rows"
+
+
+class Place(NamedTuple):
+    """Where some consecutive samples stand, which is all that their randomness depends on."""
+
+    seed: int
+    epoch: int
+    position: int
+    rows: int
+
+    def part(self, rows: range) -> "Place":
+        """The place of some of these samples."""
+        return self._replace(position=self.position + rows.start, rows=len(rows))
+
+
+class Program:
+    """DALI operators with named inputs. Each random operator gets its state as one more input."""
+
+    def __init__(self, batch_size: int, gpu: int | None, parent: "Program | None" = None) -> None:
+        self.batch_size = batch_size
+        self.gpu = gpu
+        self.definition = Pipeline(batch_size, num_threads=1, device_id=gpu)
+        self._draws: dict[str, tuple[str, int]] = {}
+        # A part that runs on its own draws what it would have drawn inside its parent.
+        self._numbers: Iterator[int] = parent._numbers if parent else itertools.count()
+        with self.defining():
+            self._rows = fn.external_source(name=_ROWS)
+
+    @contextmanager
+    def defining(self, node_class: type | None = None) -> Iterator[None]:
+        """The scope in which operators join this program."""
+        interception = internals.Interception(self.gpu is None, self._random_state, node_class)
+        with self.definition, internals.intercept(self.definition, interception):
+            yield
+
+    def _random_state(self, seed: int | None) -> DataNode:
+        name = f"random state {len(self._draws)}"
+        # Operators that the user gave one seed draw the same numbers, as in stock DALI.
+        self._draws[name] = ("operator", next(self._numbers)) if seed is None else ("seed", seed)
+        return fn.external_source(name=name)
+
+    def implied_inputs(self, place: Place) -> dict[str, NDArray[Any]]:
+        """The inputs that follow from `place` alone."""
+        positions = np.arange(place.position, place.position + place.rows, dtype=np.uint64)
+        inputs: dict[str, NDArray[Any]] = {_ROWS: positions}
+        for name, draw in self._draws.items():
+            # A Philox key, counter and sequence of two 32-bit words each, and a phase.
+            state = np.zeros((place.rows, 4), "<u8")
+            state[:, 0] = derive_key(place.seed, place.epoch, *draw)
+            state[:, 2] = positions * np.uint64(internals.RANDOM_SEQUENCE_STRIDE)
+            inputs[name] = np.ascontiguousarray(state.view("<u4")[:, :7])
+        return inputs
+
+    def computing(self, outputs: Sequence[DataNode], *, side_effects: bool = True) -> "Task":
+        """The part of the program that `outputs` need."""
+        sinks = internals.sinks(self.definition) if side_effects else []
+        # DALI takes the size of a short batch from an input, so there must always be one.
+        nodes = [*outputs, self._rows]
+        return Task(self, nodes, sinks, internals.operator_names(nodes + sinks))
+
+
+class Task(NamedTuple):
+    """Some outputs of a program."""
+
+    program: Program
+    nodes: list[DataNode]
+    sinks: list[DataNode]
+    operators: set[str]
+
+
+class Pipelines:
+    """Runs tasks for any number of threads, each on a pipeline that no other is using."""
+
+    def __init__(self) -> None:
+        self._idle: list[tuple[Task, Pipeline]] = []
+        self._busy = 0
+        self._closed = False
+        self._changed = threading.Condition()
+
+    def run(self, task: Task, inputs: Mapping[str, Any], place: Place, threads: int) -> list[Any]:
+        """A TensorList for each output. Raises `GraphFailure` if the data made the run fail."""
+        pipeline = self._take(task)
+        try:
+            pipeline = pipeline or _build(task, threads)
+            try:
+                for name, data in {**inputs, **task.program.implied_inputs(place)}.items():
+                    if name in task.operators:
+                        pipeline.feed_input(name, data)
+                return list(pipeline.run()[:-1])
+            except Exception as error:
+                # DALI promises nothing of a pipeline after an error, so nothing may keep it.
+                pipeline = None
+                traceback.clear_frames(error.__traceback__)
+                raise GraphFailure(error) from None
+        finally:
+            with self._changed:
+                self._idle += [(task, pipeline)] if pipeline else []
+                self._busy -= 1
+                del pipeline
+                self._changed.notify_all()
+
+    def drop_idle(self) -> None:
+        """End the pipelines that are not running."""
+        with self._changed:
+            idle, self._idle = self._idle, []
+        idle.clear()
+
+    def close(self) -> None:
+        """End all pipelines. Waits for running ones, which would abort an exiting interpreter."""
+        with self._changed:
+            self._closed = True
+            self._changed.wait_for(lambda: not self._busy)
+        self.drop_idle()
+
+    def _take(self, task: Task) -> Pipeline | None:
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the loader was closed")
+            self._busy += 1
+            found = [n for n, (idle_task, _) in enumerate(self._idle) if idle_task is task]
+            return self._idle.pop(found[-1])[1] if found else None
+
+
+_built: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+_forked_from_dali = False
+
+
+def _build(task: Task, threads: int) -> Pipeline:
+    if _forked_from_dali:
+        raise RuntimeError(
+            "this process was forked while a loader's graph was running, and DALI does not survive "
+            'that; start processes with the "spawn" method, or close loaders before forking'
+        )
+    program = task.program
+    pipeline = Pipeline(program.batch_size, threads, program.gpu, prefetch_queue_depth=1)
+    pipeline.set_outputs(*task.nodes)
+    for sink in task.sinks:
+        pipeline.add_sink(sink)
+    _built.add(pipeline)
+    pipeline.build()
+    return pipeline
+
+
+def _after_fork() -> None:
+    global _forked_from_dali
+    for pipeline in _built:
+        _forked_from_dali = True
+        internals.abandon(pipeline)
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,151 @@
+"""Call the user's graph function, and record where each field of its result comes from."""
+
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
+
+from nvidia.dali import Pipeline, fn
+from nvidia.dali.data_node import DataNode
+
+from .._collate.batch import Batch
+from .._collate.structure import Structure, describe
+from . import internals
+from .inputs import enters_graph, layout_of
+from .program import Program, Task
+
+if TYPE_CHECKING:
+    from .images.host import HostDecoder
+
+current_tracer: ContextVar["Tracer | None"] = ContextVar("current_tracer", default=None)
+
+
+class Handle:
+    """Stands in the graph for a field that DALI cannot hold. It can be moved or dropped."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return (
+            f"<{describe(self._name)}, which holds no arrays and so can only be moved or dropped>"
+        )
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError(
+            f"{describe(self._name)} holds neither arrays nor bytes, so `graph` can only move or "
+            "drop it; work on it in `read` or `after`"
+        )
+
+    # Each of these would give one answer for all samples, without a word.
+    __bool__ = __eq__ = __ne__ = __str__ = __format__ = __add__ = __getitem__ = _refuse
+    __hash__ = object.__hash__
+
+
+class Route(NamedTuple):
+    """Where a field of the result comes from."""
+
+    kind: Literal["host", "output", "constant"]
+    value: Any
+    """The number of a host value or of an output, or the constant."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A traced graph. Its host values are the batch's columns, and then the decoders' results."""
+
+    structure: Structure
+    routes: list[Route]
+    decoders: list[tuple[int, "HostDecoder"]]
+    """Each with the number of the column that it decodes."""
+
+    inputs: list[str]
+    """The name under which each host value would enter DALI."""
+
+    task: Task | None
+    """What is left for DALI to do."""
+
+
+class Tracer:
+    """The state of one call of the graph function."""
+
+    def __init__(self, program: Program, batch: Batch) -> None:
+        self.program = program
+        self.inputs: list[str] = []
+        self._batch = batch
+        self._values: list[DataNode | Handle] = []
+        self._decoders: list[tuple[int, HostDecoder]] = []
+
+    def column_of(self, node: DataNode) -> int | None:
+        """The number of the column that `node` is, if it is one and all its rows are in play."""
+        number = self._host_value(node)
+        if number is None or number >= len(self._batch.columns) or _inside_branch():
+            return None
+        return number
+
+    def add_decoder(self, column: int, decoder: "HostDecoder") -> DataNode:
+        """The node for the result of decoding a column before the graph runs."""
+        self._decoders.append((column, decoder))
+        return self._input(**decoder.description)
+
+    def trace(
+        self,
+        function: Callable[[Any], Any],
+        on_host: Collection[str],
+        node_class: type | None = None,
+    ) -> Trace:
+        """Call `function`. The result's fields named in `on_host` are not left on the GPU."""
+        with self.program.defining(node_class):
+            for name, column in zip(self._batch.structure.names, self._batch.columns, strict=True):
+                self._input(layout=layout_of(column))
+                if not enters_graph(column):
+                    self._values[-1] = Handle(name)
+            result = function(self._batch.structure.build(self._values))
+            if result is None:
+                raise TypeError("`graph` returned None; return the sample, or a new structure")
+            structure = Structure(result, lists=True)
+            outputs: list[DataNode] = []
+            routes = [
+                self._route(leaf, outputs, to_host=name in on_host)
+                for name, leaf in zip(structure.names, structure.leaves(result), strict=True)
+            ]
+        task = self.program.computing(outputs)
+        needed = task if outputs or task.sinks else None
+        return Trace(structure, routes, self._decoders, self.inputs, needed)
+
+    def _input(self, **description: Any) -> DataNode:
+        self.inputs.append(f"value {len(self.inputs)}")
+        self._values.append(fn.external_source(name=self.inputs[-1], **description))
+        return self._values[-1]
+
+    def _host_value(self, leaf: Any) -> int | None:
+        return next((number for number, value in enumerate(self._values) if value is leaf), None)
+
+    def _route(self, leaf: Any, outputs: list[DataNode], *, to_host: bool) -> Route:
+        if (number := self._host_value(leaf)) is not None:
+            return Route("host", number)
+        if not isinstance(leaf, DataNode):
+            return Route("constant", leaf)
+        outputs.append(leaf.cpu() if to_host and leaf.device == "gpu" else leaf)
+        return Route("output", len(outputs) - 1)
+
+
+def _inside_branch() -> bool:
+    stack = Pipeline.current()._condition_stack
+    return stack is not None and bool(stack.stack_depth() > 1)
+
+
+def with_conditionals_if_needed(
+    attempt: Callable[[Program, Callable[[Any], Any]], Trace],
+    function: Callable[[Any], Any],
+    batch_size: int,
+    gpu: int | None,
+) -> Trace:
+    """Trace `function` as it is; or, if it branches on a DataNode, with its branches converted."""
+    try:
+        return attempt(Program(batch_size, gpu), function)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if not internals.needs_conditionals(error):
+            raise
+    program = Program(batch_size, gpu)
+    return attempt(program, internals.with_conditionals(program.definition, function))
