@@ -3,5 +3,16 @@
 from ._arrays.adapter import Adapter
 from ._arrays.registry import get_adapter
 from ._collate.structure import Structure, map_fields
+from ._iterator import PipelineBatch, PipelineIterator, copy_into
+from ._loader.loader import BaseLoader
 
-__all__ = ["Adapter", "Structure", "get_adapter", "map_fields"]
+__all__ = [
+    "Adapter",
+    "BaseLoader",
+    "PipelineBatch",
+    "PipelineIterator",
+    "Structure",
+    "copy_into",
+    "get_adapter",
+    "map_fields",
+]

@@ -1,0 +1,152 @@
+"""The arguments of a loader, checked."""
+
+import numbers
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, get_args
+
+from .._order.schedule import LastBatch
+from .._source.passes import is_iterable
+from .device import check_device
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Settings:
+    """Every loader's arguments. Being a dataclass, it passes its signature on to subclasses."""
+
+    source: Any
+    """Anything with ``len`` and indexing; an iterable; or a function that returns an iterable."""
+
+    _: KW_ONLY
+
+    batch_size: int
+    """Samples in a batch, for each process."""
+
+    read: Callable[[Any], Any] | None = None
+    """Turns an item of the source into a sample. Plain Python, run in workers."""
+
+    collate: Callable[[list[Any]], Any] | None = None
+    """Turns a list of samples into a batch, in place of the field-by-field default."""
+
+    graph: Callable[[Any], Any] | None = None
+    """Turns a sample of DataNodes into a structure of DataNodes. Traced once, run by DALI."""
+
+    after: Callable[[Any], Any] | None = None
+    """Turns what would be yielded into what is. Sees native tensors, on the caller's thread."""
+
+    shuffle: bool | int = False
+    """True for a whole permutation in each epoch; an int for a buffer of that size."""
+
+    seed: int = 0
+    """Decides the order and the augmentation. The same on every rank."""
+
+    sampler: Iterable[int] | Callable[[int], Iterable[int]] | None = None
+    """The order of all ranks together: indices, or a function from the epoch to indices."""
+
+    last_batch: LastBatch = "partial"
+    """What becomes of an incomplete last step: ``"partial"``, ``"drop"`` or ``"pad"``."""
+
+    pad: Mapping[str, int | None] | None = None
+    """Fields to deliver as `Padded`, each with a fixed length, or None for the longest row."""
+
+    shard: tuple[int, int] | None = None
+    """This process's rank and the number of ranks. None asks the framework."""
+
+    device: str = "auto"
+    """``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``."""
+
+    workers: int | None = None
+    """How many samples are read or decoded at once. None follows the usable CPUs."""
+
+    processes: bool = False
+    """Whether to read in processes, for a `read` that holds the GIL."""
+
+    prefetch: int = 2
+    """How many batches are kept ready. With 0, each is made when it is asked for."""
+
+    overlap_epochs: bool = True
+    """Whether to start on the next epoch's batches while this one ends."""
+
+    max_errors: int = 0
+    """How many bad samples this rank may skip in an epoch."""
+
+    with_info: bool = False
+    """Whether to yield ``(batch, info)``."""
+
+    debug: bool = False
+    """Whether to run `graph` at every step, on the caller's thread, with values to look at."""
+
+    def __post_init__(self) -> None:
+        self._set("batch_size", _integer("batch_size", self.batch_size, least=1))
+        self._set("seed", _integer("seed", self.seed))
+        self._set("prefetch", _integer("prefetch", self.prefetch, least=0))
+        self._set("max_errors", _integer("max_errors", self.max_errors, least=0))
+        if self.workers is not None:
+            self._set("workers", _integer("workers", self.workers, least=0))
+        if not isinstance(self.shuffle, bool):
+            size = _integer("shuffle, if not True or False, is a buffer size and", self.shuffle, 0)
+            self._set("shuffle", size or False)
+        self._set("device", check_device(self.device))
+        self._set("pad", _pad_lengths(self.pad))
+        self._set("shard", None if self.shard is None else checked_shard(self.shard, "shard"))
+        for name in ("read", "collate", "graph", "after"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise TypeError(f"{name} must be a function or None, not {getattr(self, name)!r}")
+        for name in ("processes", "overlap_epochs", "with_info", "debug"):
+            if getattr(self, name) not in (True, False):
+                raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
+        if self.last_batch not in get_args(LastBatch):
+            raise ValueError(
+                f'last_batch must be "partial", "drop" or "pad", not {self.last_batch!r}'
+            )
+        if self.processes and self.workers == 0:
+            raise ValueError(
+                "processes=True needs workers; leave `workers` out, or make it positive"
+            )
+        if self.sampler is not None:
+            if not (is_iterable(self.sampler) or callable(self.sampler)):
+                raise TypeError(
+                    "sampler must be an iterable of indices, or a function from the epoch to one, "
+                    f"not {self.sampler!r}"
+                )
+            if self.shuffle:
+                raise ValueError("`sampler` and `shuffle` both set the order; pass only one")
+
+    def _set(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+
+
+def checked_shard(shard: Any, what: str) -> tuple[int, int]:
+    """`shard` as a rank and a number of ranks."""
+    if not isinstance(shard, (tuple, list)) or len(shard) != 2:
+        raise TypeError(f"{what} must be (rank, world), not {shard!r}")
+    rank, world = (_integer(f"each part of {what}", part) for part in shard)
+    if not 0 <= rank < world:
+        raise ValueError(f"{what} must be (rank, world) with 0 <= rank < world, not {shard!r}")
+    return rank, world
+
+
+def checked_epoch(epoch: Any) -> int:
+    """`epoch` as an int."""
+    return _integer("the epoch", epoch, least=0)
+
+
+def _integer(name: str, value: Any, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be an int, not {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}")
+    return int(value)
+
+
+def _pad_lengths(pad: Any) -> dict[str, int | None] | None:
+    if pad is None:
+        return None
+    if not isinstance(pad, Mapping):
+        raise TypeError(
+            f'pad must be a dict such as {{"boxes": None}} or {{"boxes": 100}}, not {pad!r}'
+        )
+    return {
+        str(name): None if length is None else _integer(f'pad["{name}"]', length, least=0)
+        for name, length in pad.items()
+    }
