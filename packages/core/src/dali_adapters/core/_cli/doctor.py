@@ -1,0 +1,52 @@
+"""Say which of DALI, the GPU and the frameworks are usable, and why not."""
+
+import argparse
+import json
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+
+from tqdm import tqdm
+
+from .._arrays.registry import framework_names
+
+_PARTS = ("dali", "gpu", "numpy", "torch", "jax", "tf", "mxnet", "cupy")
+_PATIENCE = 180
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    names = list(dict.fromkeys([*_PARTS, *framework_names()]))
+    with ThreadPoolExecutor(len(names)) as pool:
+        bar = tqdm(pool.map(_examine, names), "Trying", len(names), leave=False, disable=None)
+        report = dict(zip(names, list(bar), strict=True))
+    if arguments.json:
+        print(json.dumps(report, indent=2))
+    else:
+        print(
+            f"dali-adapters {version('dali-adapters-core')} on Python {platform.python_version()}, "
+            f"{platform.system()} {platform.machine()}"
+        )
+        for name, finding in report.items():
+            print(f"{name:<7} {finding['status']:<8} {finding['detail']}")
+    return int(any(finding["status"] == "broken" for finding in report.values()))
+
+
+def _examine(name: str) -> dict[str, str]:
+    """In a new process: a broken framework can crash on import, or spoil the next one's."""
+    command = [sys.executable, "-m", f"{__package__}.probe", name]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=_PATIENCE)
+    except subprocess.TimeoutExpired:
+        return {"status": "broken", "detail": f"it gave no answer in {_PATIENCE} seconds"}
+    if done.returncode == 0:
+        status, detail = json.loads(done.stdout.splitlines()[-1])
+        return {"status": status, "detail": detail}
+    last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    detail = f"it ended Python with exit code {done.returncode}. {last_words}"
+    return {"status": "broken", "detail": detail.strip()}

@@ -1,0 +1,66 @@
+"""Look at your data and your installation as a loader sees them."""
+
+import argparse
+import io
+import os
+import re
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from .._errors import SampleError
+from . import bench, check, doctor, preview
+
+_COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench}
+_FOUND_FAULTS, _COULD_NOT_RUN, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line, and give its exit code."""
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
+
+    def report(kind: str, message: object) -> None:
+        print(f"dali-adapters: {kind}: {_with_flags(str(message), arguments)}", file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: report("warning", message)
+            code: int = _COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # Otherwise Python complains when it flushes the stream again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except SampleError as error:
+        report("error", error)
+        return _FOUND_FAULTS
+    except (ImportError, LookupError, OSError, RuntimeError, ValueError) as error:
+        report("error", error)
+        return _COULD_NOT_RUN
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="dali-adapters", description=__doc__)
+    parser.add_argument("--version", action="version", version=version("dali-adapters-core"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        summary = module.__doc__
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary))
+    return parser
+
+
+def _with_flags(message: str, arguments: argparse.Namespace) -> str:
+    """The library's messages name keyword arguments, which here are flags."""
+
+    def flag(match: re.Match[str]) -> str:
+        if match[1] not in vars(arguments):
+            return match[0]
+        return f"--{match[1].replace('_', '-')}{' ' if match[2] else ''}{match[2]}"
+
+    return re.sub(r"(?<= )([a-z_]+)=([\w\"']?)", flag, message)

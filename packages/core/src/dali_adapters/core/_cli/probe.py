@@ -1,0 +1,78 @@
+"""Try DALI or one framework, and print the finding. `doctor` runs this in a process of its own."""
+
+import io
+import json
+import os
+import sys
+from importlib.util import find_spec
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from .. import Loader, vision
+from .._arrays.registry import framework_names, get_adapter
+from .._graph import availability
+
+
+class Finding(NamedTuple):
+    """What trying one part of the installation showed."""
+
+    status: Literal["ok", "missing", "broken"]
+    detail: str
+
+
+def probe(name: str) -> Finding:
+    try:
+        return {"dali": _dali, "gpu": _gpu}.get(name, lambda: _framework(name))()
+    except Exception as error:  # A broken installation raises anything.
+        return Finding("broken", f"{type(error).__name__}: {error}")
+
+
+def _dali() -> Finding:
+    if sys.platform != "linux":
+        return Finding("missing", "DALI runs on Linux only; a Loader with no graph works here")
+    availability.require_dali("A graph")
+    file = io.BytesIO()
+    Image.new("RGB", (16, 16), "white").save(file, "JPEG")
+    with Loader([file.getvalue()], batch_size=1, graph=lambda x: vision.decode(x, 8)) as loader:
+        (batch,) = loader
+    if batch.min() < 250:
+        return Finding("broken", "a white JPEG was decoded to other colours")
+    return Finding("ok", f"{sys.modules['nvidia.dali'].__version__}, decodes a JPEG on the CPU")
+
+
+def _gpu() -> Finding:
+    if not availability.has_driver():
+        return Finding("missing", 'no NVIDIA driver is installed, so device="auto" takes the CPU')
+    if count := availability.gpu_count():
+        return Finding("ok", f"DALI finds {count}")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    hint = "see what nvidia-smi says" if visible is None else f"CUDA_VISIBLE_DEVICES is {visible!r}"
+    return Finding("missing", f"there is an NVIDIA driver, but DALI finds no GPU; {hint}")
+
+
+def _framework(name: str) -> Finding:
+    if name not in framework_names() or (name == "cupy" and not find_spec(name)):
+        return Finding("missing", f'to use it: pip install "dali-adapters[{name}]"')
+    adapter = get_adapter(name)
+    package = sys.modules.get("tensorflow" if name == "tf" else name)
+    version = getattr(package, "__version__", "installed")
+    gpu = adapter.current_gpu()
+    if gpu is None and name == "cupy":
+        return Finding("missing", f"{version} is installed, but finds no GPU")
+    if adapter.to_numpy(adapter.from_numpy(np.arange(3, dtype=np.int32), gpu)).tolist() != [
+        0,
+        1,
+        2,
+    ]:
+        return Finding("broken", f"{version} changes the values of an array")
+    if gpu is not None:
+        return Finding("ok", f"{version}, on GPU {gpu}")
+    unused = name != "numpy" and availability.gpu_count()
+    why = "; it does not find the GPU, so it may be a build without CUDA" if unused else ""
+    return Finding("ok", f"{version}, on the CPU{why}")
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(probe(sys.argv[1])))
