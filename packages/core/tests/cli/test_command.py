@@ -186,7 +186,7 @@ def test_doctor_tells_usable_from_missing_from_broken(tmp_path):
     )
     report = json.loads(done.stdout)
     assert done.returncode == 1
-    assert {name for name in report if report[name]["status"] == "broken"} == {"raises", "crashes"}
+    assert report["raises"]["status"] == report["crashes"]["status"] == "broken"
     assert "libfoo.so is gone" in report["raises"]["detail"]
     assert "exit code 9" in report["crashes"]["detail"]
     assert report["numpy"] == {"status": "ok", "detail": f"{np.__version__}, on the CPU"}

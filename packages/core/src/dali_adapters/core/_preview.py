@@ -56,13 +56,15 @@ def preview(
 def _fields(batch: Any) -> dict[str, Any]:
     """Each field of `batch` that has rows, on the host: an array, or a list."""
     # torch's DataLoader and DALI's iterators use a list where others use a tuple.
-    if isinstance(batch, list) and len({getattr(item, "ndim", None) for item in batch} - {3}):
+    if isinstance(batch, list) and not all(map(_is_one_image, batch)):
         batch = tuple(batch)
     structure = Structure(batch)
     leaves = zip(structure.names, map(_on_host, structure.leaves(batch)), strict=True)
-    return {
-        name: leaf for name, leaf in leaves if isinstance(leaf, list) or getattr(leaf, "ndim", 0)
-    }
+    return {name: leaf for name, leaf in leaves if isinstance(leaf, list) or np.ndim(leaf) > 0}
+
+
+def _is_one_image(value: Any) -> bool:
+    return isinstance(value, Image.Image) or len(getattr(value, "shape", ())) == 3
 
 
 def _on_host(value: Any) -> Any:
@@ -70,7 +72,8 @@ def _on_host(value: Any) -> Any:
         return [_on_host(item) for item in value]
     if isinstance(value, Image.Image):
         return np.asarray(value.convert("RGB"))
-    return to_numpy(value) if is_array_type(type(value)) else value
+    kind: type = type(value)
+    return to_numpy(value) if is_array_type(kind) else value
 
 
 def _image_field(fields: dict[str, Any], field: str | None) -> str:
