@@ -4,12 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from dali_adapters.core._iterator import (
-    LastBatchPolicy,
-    PipelineIterator,
-    copy_into,
-)
-from dali_adapters.core.adapter import get_adapter
+from dali_adapters.core import LastBatchPolicy
+from dali_adapters.core.adapter import PipelineBatch, PipelineIterator, copy_into, get_adapter
 
 
 class DALIGenericIterator(PipelineIterator):
@@ -130,7 +126,7 @@ class DALIRaggedIterator(DALIGenericIterator):
             prepare_first_batch,
         )
 
-    def assemble(self, batches: list[Any]) -> list[dict[str, Any]]:
+    def assemble(self, batches: list[PipelineBatch]) -> list[dict[str, Any]]:
         """A dict for each pipeline, with each output in the form of its tag."""
         return [
             {name: self._shaped(name, value) for name, value in batch.items()}

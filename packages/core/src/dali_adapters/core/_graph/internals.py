@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from nvidia.dali import Pipeline, _conditionals, backend, backend_impl, ops, types
 from nvidia.dali import external_source as source_module
 from nvidia.dali import pipeline as pipeline_module
-from nvidia.dali._utils import external_source_impl
+from nvidia.dali._utils import dali_trace, external_source_impl
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import _registry
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
@@ -76,7 +76,7 @@ class Interception:
     node_class: type | None = None
     """A subclass of DataNode for the operators' outputs."""
 
-    observe: Callable[["Operator"], None] | None = None
+    observe: Callable[["LiveOperator"], None] | None = None
     """Called with each operator as soon as it is added."""
 
     adopt: Callable[[Any], Any] | None = None
@@ -149,7 +149,8 @@ def _instantiate(
     operator: Any,
 ) -> None:
     interception = current_interception()
-    if interception.on_cpu and operator.device != "cpu":
+    repeats = getattr(operator, "_repeat_last", False)
+    if interception.on_cpu and (operator.device != "cpu" or repeats):
         operator = _cpu_twin(operator)
     if interception.random_state and operator.schema.HasRandomStateArg():
         seed = arguments.get("seed", init_arguments.get("seed"))
@@ -160,7 +161,7 @@ def _instantiate(
         for node in instance.outputs:
             node.__class__ = interception.node_class
     if interception.observe:
-        interception.observe(Operator(instance))
+        interception.observe(LiveOperator(instance, arguments, arg_inputs))
 
 
 def _cpu_twin(operator: Any) -> Any:
@@ -180,7 +181,8 @@ def _cpu_twin(operator: Any) -> Any:
     twin._spec = backend.OpSpec(schema)
     twin._spec.AddArg("device", "cpu")
     if external:
-        twin._spec.AddArg("repeat_last", operator._repeat_last)
+        # DALI's own `repeat_last` fails without a GPU, so whoever feeds the source repeats it.
+        twin._spec.AddArg("repeat_last", False)
     if isinstance(operator, ops.PythonFunction):
         operator._function_wrapper_gpu = operator._function_wrapper_cpu
     if layouts := getattr(operator, "_output_layouts", None):
@@ -216,7 +218,17 @@ def sinks(pipeline: Pipeline) -> list[DataNode]:
 
 def operator_names(nodes: list[DataNode]) -> set[str]:
     """The names of all operators that `nodes` depend on."""
-    return {operator.name for operator in pipeline_module._collect_ops(nodes)}
+    return set(operator_order(nodes))
+
+
+def forget_sinks(pipeline: Pipeline) -> None:
+    """Drop the sinks of a graph that will be defined again."""
+    pipeline._sinks = []
+
+
+def operator_order(nodes: list[DataNode]) -> list[str]:
+    """The names of the operators that `nodes` depend on, in the order that DALI seeds them."""
+    return [operator.name for operator in pipeline_module._collect_ops(nodes)]
 
 
 def abandon(pipeline: Pipeline) -> None:
@@ -256,6 +268,95 @@ class Operator:
         return layout
 
 
+class LiveOperator(Operator):
+    """An operator that was just added, and can be run by itself as DALI's dynamic mode does."""
+
+    def __init__(self, instance: Any, arguments: dict[str, Any], arg_inputs: Any) -> None:
+        super().__init__(instance)
+        self.call: object = arguments  # One object for all input sets of a call.
+        self.arguments |= {name: value for name, value in arguments.items() if name[0] != "_"}
+        names = sorted(name for name, node in arg_inputs.items() if node is not None)
+        positional = len(instance.inputs) - len(names)
+        self.inputs: list[DataNode] = instance.inputs[:positional]
+        self.named_inputs = dict(zip(names, instance.inputs[positional:], strict=True))
+
+    def instantiate(self, pipeline: Pipeline, gpu: int | None, seed: int | None) -> Any:
+        """The native operator, which holds the state of a reader or a random operator."""
+        self._instance.check_args()
+        spec = self._instance.spec.copy()
+        spec.AddArg("max_batch_size", pipeline.max_batch_size)
+        spec.AddArg("num_threads", pipeline.num_threads)
+        spec.AddArg("device_id", types.CPU_ONLY_DEVICE_ID if gpu is None else gpu)
+        if seed is not None:
+            spec.AddArg("seed", seed)
+        return backend_impl._Operator(spec)
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether an external source knows its `source` yet. It does once its call returns."""
+        return hasattr(self._instance, "_group")
+
+    def attach_source(self, pipeline: Pipeline) -> Callable[[], None] | None:
+        """Let `pipeline` call this external source from now on. Gives its first call, if new."""
+        group = self._instance._group
+        if self.is_fed or group in (pipeline._input_callbacks or ()):
+            return None
+        pipeline._input_callbacks = [*(pipeline._input_callbacks or ()), group]
+        pipeline._seq_input_callbacks = pipeline._input_callbacks
+        pipeline._parallel_input_callbacks = []
+        size, epoch = pipeline.max_batch_size, pipeline._epoch_idx
+        return lambda: group.get_batch(pipeline, size, epoch).feed()
+
+    def untie(self) -> None:
+        """Break the cycle with the output nodes, so that they are freed with their last use."""
+        self._instance._outputs = []
+
+
+def run_operator(
+    native: Any, inputs: list[Any], named: dict[str, Any], rows: int, threads: Any, stream: Any
+) -> list[Any]:
+    """Run a native operator on TensorLists, with a dynamic-mode thread pool and stream."""
+    workspace = backend_impl._Workspace(threads._create_facade(), stream)
+    for batch in inputs:
+        workspace.AddInput(batch)
+    for name, batch in named.items():
+        workspace.AddArgumentInput(name, batch)
+    native.SetupAndRun(workspace, rows)
+    return list(workspace.GetOutputs())
+
+
+def reader_meta(native: Any) -> dict[str, Any]:
+    """What `Pipeline.reader_meta` gives, for a native reader."""
+    return dict(native.GetReaderMeta())
+
+
+def tensor_list_of(batch: Any) -> Any:
+    """The TensorList that holds a dynamic-mode Batch."""
+    return batch.evaluate()._storage
+
+
+def schema_of(function: Any) -> Any:
+    """The schema of an operator of `fn` or of dynamic mode; None for anything else."""
+    name = getattr(function, "_schema_name", None)
+    return backend.TryGetSchema(name, follow_aliases=True) if name else None
+
+
+def successor_of(schema: Any) -> str | None:
+    """The dotted name in `fn` of the operator that replaces a deprecated one."""
+    successor = schema.DeprecatedInFavorOf()
+    return str(ops._op_name(successor, "fn")) if successor else None
+
+
+def dynamic_shapes(dynamic: Any) -> Any:
+    """What `fn.shapes` has become in the module of dynamic mode."""
+    return dynamic._shape
+
+
+def narrowed(array: Any) -> Any:
+    """A NumPy array in the 32-bit type that a pipeline's constant would have."""
+    return types._preprocess_constant_array_type(array)
+
+
 def operators(pipeline: Pipeline) -> list[Operator]:
     """The operators that the outputs need; none before the graph is built, or if deserialized."""
     return [Operator(instance) for instance in pipeline._ops or ()]
@@ -280,6 +381,12 @@ def scalar_node(constant: types.ScalarConstant) -> DataNode:
 def trace_from_caller(pipeline: Pipeline, frames: int) -> None:
     """Start the tracebacks in operators' errors `frames` earlier, to make up for our own."""
     pipeline._definition_frame_start -= frames
+
+
+def call_graph(pipeline: Pipeline, graph: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a graph function. With conditionals, DALI fails unless its traces start right there."""
+    pipeline._definition_frame_start = dali_trace.get_stack_depth()
+    return graph(*args, **kwargs)
 
 
 # Running a pipeline
@@ -360,6 +467,11 @@ def reopen_sources(pipeline: Pipeline) -> None:
     for group, source in zip(pipeline._input_callbacks, sources(pipeline), strict=True):
         if source.is_iterable:
             group.callback, _ = _stock_callback(source.source, source.cycle)
+
+
+def call_sources(pipeline: Pipeline) -> None:
+    """Feed one batch from each source, and launch nothing. Raises StopIteration at their end."""
+    Pipeline._iter_setup(pipeline)
 
 
 def input_ended(pipeline: Pipeline) -> bool:

@@ -39,7 +39,7 @@ def pipeline_def(fn: _Graph | None = None, **pipeline_kwargs: Any) -> Any:
             graph = internals.with_conditionals(pipeline, fn) if conditionals else fn
             if conditionals:
                 internals.register_nodes([*args, *for_graph.values()])
-            return graph(*args, **for_graph)
+            return internals.call_graph(pipeline, graph, *args, **for_graph)
 
         if debug:
             from .debug import DebugPipeline

@@ -1,6 +1,5 @@
 """Turn any framework's batch into DALI tensors, and choose the stream that reads them."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,19 +46,32 @@ def prepare(
     return Feed(wrapped if by_sample else wrapped[0], stream)
 
 
-def tensor_list(data: Any, layout: str | None = None, stream: Any = None) -> Any:
-    """A TensorList that can be read at once, on any stream. It may share memory with `data`."""
-    batch, handle = prepare(data, layout, stream)
-    if handle is not None:
+def settled(feed: Feed) -> Any:
+    """The batch as a TensorList that can be read at once, on any stream. It may share memory."""
+    batch, stream = feed
+    if stream is not None:
         first = batch[0] if isinstance(batch, list) else batch
-        internals.wait_for_stream(handle, first.device_id())
+        internals.wait_for_stream(stream, first.device_id())
     return packed(batch) if isinstance(batch, list) else batch
 
 
-def packed(samples: Sequence[Any]) -> Any:
-    """A TensorList that holds a copy of some DALI tensors."""
-    kind = TensorListGPU if isinstance(samples[0], TensorGPU) else TensorListCPU
-    return kind(list(samples), samples[0].layout())
+def owned(feed: Feed) -> Any:
+    """A copy of the batch, as a TensorList that can be read at once."""
+    batch = settled(feed)
+    return batch if isinstance(feed.batch, list) else packed(batch)
+
+
+def packed(samples: Any, count: int | None = None) -> Any:
+    """A TensorList with a copy of the first `count` of some DALI tensors; by default of all."""
+    rows = [samples[row] for row in range(len(samples) if count is None else count)]
+    kind = TensorListGPU if isinstance(rows[0], TensorGPU) else TensorListCPU
+    return kind(rows, rows[0].layout())
+
+
+def contiguous(batch: Any) -> Any:
+    """A TensorList on which `as_tensor` works whenever its samples have one shape."""
+    scattered = not batch.is_dense_tensor() and len(set(batch.shape())) == 1
+    return packed(batch) if scattered else batch
 
 
 def host_array(value: Any) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from nvidia import dali
 
 from .. import internals
 from . import device
-from .feeding import Feed, prepare
+from .feeding import Feed, owned, prepare
 from .nesting import Outputs
 
 _SIGNATURE = inspect.signature(dali.Pipeline.__init__)
@@ -41,6 +41,8 @@ class Pipeline(internals.HookedPipeline):
         self.__outputs: Outputs | None = None
         self.__fed_by_hand: dict[str, bool] = {}  # Whether each input repeats its last batch.
         self.__waiting: Counter[str] = Counter()
+        self.__last: dict[str, Any] = {}  # On the CPU, what each `repeat_last` input would repeat.
+        self.__ever_fed: set[str] = set()
         self.__is_wanted = False
 
     __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
@@ -101,6 +103,8 @@ class Pipeline(internals.HookedPipeline):
                 f"operator {stray[0]} needs a GPU and none was found. It falls back to the CPU "
                 "if it is called inside `with pipe:`, `define_graph` or a `pipeline_def` function"
             )
+        if self.__on_cpu:
+            self.__last = {op.name: None for op in operators if op.is_fed and op.repeats_last}
         if not has_iter_setup(self):
             self.__fed_by_hand = {
                 operator.name: operator.repeats_last
@@ -156,8 +160,10 @@ class Pipeline(internals.HookedPipeline):
         if not self.__fed_by_hand or not self.empty() or internals.input_ended(self):
             return
         self.__is_wanted = True
-        self.schedule_run()
-        self.__is_wanted = False
+        try:
+            self.schedule_run()
+        finally:
+            self.__is_wanted = False
         if self.empty() and not internals.input_ended(self):
             raise RuntimeError(
                 f'input "{self.__hungry(wanted=True)[0]}" has no data for this run; '
@@ -169,7 +175,7 @@ class Pipeline(internals.HookedPipeline):
         return [
             name
             for name, repeats in self.__fed_by_hand.items()
-            if not self.__waiting[name] and not (repeats and wanted)
+            if not self.__waiting[name] and not (repeats and wanted and name in self.__ever_fed)
         ]
 
     def _on_launch(self, call_sources: Callable[[], None]) -> None:
@@ -177,7 +183,10 @@ class Pipeline(internals.HookedPipeline):
             raise _Starved
         self.__is_wanted = False
         call_sources()
-        self.__waiting -= Counter(self.__fed_by_hand.keys())
+        for name, batch in self.__last.items():
+            if batch is not None and not self.__waiting[name]:
+                self._on_queue(name, Feed(batch, None), use_copy_kernel=False)
+        self.__waiting -= Counter({*self.__fed_by_hand, *self.__last})
 
     def _on_feed(
         self, name: str, data: Any, layout: str | None, cuda_stream: Any, use_copy_kernel: bool
@@ -193,8 +202,11 @@ class Pipeline(internals.HookedPipeline):
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f'input "{name}" cannot be fed: {error}') from error
         self._on_queue(name, feed, use_copy_kernel)
-        if name in self.__fed_by_hand:
+        if name in self.__last:
+            self.__last[name] = owned(feed)
+        if name in self.__fed_by_hand or name in self.__last:
             self.__waiting[name] += 1
+            self.__ever_fed.add(name)
 
     def _on_queue(self, name: str, feed: Feed, use_copy_kernel: bool) -> None:
         internals.set_input(self, name, feed.batch, feed.stream, use_copy_kernel)
