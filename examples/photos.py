@@ -71,7 +71,7 @@ def draw_shapes(root: Path, each: int = 250) -> Path:
                 pen.line((x - r, y - r, x + r, y + r), ink, width=8)
                 pen.line((x - r, y + r, x + r, y - r), ink, width=8)
             elif shape == "disc":
-                pen.circle((x, y), r, ink)
+                pen.ellipse((x - r, y - r, x + r, y + r), ink)
             elif shape == "frame":
                 pen.rectangle((x - r, y - r, x + r, y + r), outline=ink, width=6)
             else:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import vision
 from ._arrays.classify import ArrayInfo, classify
+from ._arrays.convert import convert
 from ._arrays.streams import infer_stream
 from ._collate.batch import Padded
 from ._errors import SampleError, Skipped
@@ -13,6 +14,7 @@ from ._iterator import LastBatchPolicy
 from ._limits import limits
 from ._loader.delivery import BatchInfo
 from ._loader.loader import Loader
+from ._preview import preview
 from ._source.columns import columns
 from ._source.file_list import file_list
 from ._source.image_folder import image_folder
@@ -36,6 +38,7 @@ __all__ = [
     "Stats",
     "classify",
     "columns",
+    "convert",
     "eager",
     "external_source",
     "file_list",
@@ -43,6 +46,7 @@ __all__ = [
     "infer_stream",
     "limits",
     "pipeline_def",
+    "preview",
     "vision",
 ]
 

@@ -28,6 +28,10 @@ class Adapter(ABC):
     def to_numpy(self, value: Any) -> NDArray[Any]:
         """Give the values on the host, as a view where the framework has one."""
 
+    def finish(self, batch: Any) -> Any:
+        """The last step of a loader's hand-off: a whole batch, or its `BatchInfo`, as a structure."""
+        return batch
+
     def from_dlpack(self, tensor: Any) -> Any:
         """Share a GPU tensor that has ``__dlpack__``, ordered on the current stream."""
         raise TypeError(f'framework "{self.name}" takes no GPU data; use device="cpu"')

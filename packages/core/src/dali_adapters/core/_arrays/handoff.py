@@ -1,13 +1,20 @@
 """Hand columns to a framework."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._collate.batch import Batch, Column, Padded, Ragged
+from .._collate.collator import Collator
 from .._collate.structure import describe
 from .adapter import Adapter
 from .numpy import is_numeric
+
+
+def collate(samples: Sequence[Any], adapter: Adapter, gpu: int | None = None) -> Any:
+    """The default collation of `samples`, as native tensors."""
+    return native_batch(Collator()(samples, range(len(samples))), adapter, gpu)
 
 
 def native_batch(batch: Batch, adapter: Adapter, gpu: int | None = None) -> Any:

@@ -25,7 +25,7 @@ class Field:
         self.name = name
         self._buffers = buffers
         self._holds_arrays: bool | None = None
-        self._ndim: int | None = None
+        self._first_shape: tuple[int, ...] = (0,)
         self._dtype: np.dtype[Any] | None = None
 
     def column(self, leaves: Sequence[Any], indices: Indices) -> Column:
@@ -41,6 +41,10 @@ class Field:
             with self._naming(index):
                 rows.append(detach(leaf) if self._holds_arrays is False else self._conform(array))
         return rows if self._holds_arrays is False else self._stack(rows)
+
+    @property
+    def _ndim(self) -> int:
+        return len(self._first_shape)
 
     def _familiar(self, leaves: Sequence[Any]) -> Column | None:
         """The column, if all leaves are plainly like the earlier ones. This is the hot path."""
@@ -77,7 +81,7 @@ class Field:
         if array is None:
             return None
         if self._dtype is None:
-            self._ndim, self._dtype = array.ndim, array.dtype
+            self._first_shape, self._dtype = array.shape, array.dtype
         if array.ndim != self._ndim:
             raise ValueError(
                 f"it has {array.ndim} dimensions, but earlier samples have {self._ndim}; "
@@ -103,8 +107,7 @@ class Field:
     def _stack(self, rows: Sequence[Any]) -> Column:
         shapes = {None if row is None else row.shape for row in rows}
         if None in shapes:
-            unknown = (0,) * (self._ndim or 1)
-            trailing = next((row.shape for row in rows if row is not None), unknown)[1:]
+            trailing = next((row.shape for row in rows if row is not None), self._first_shape)[1:]
             empty = np.empty((0, *trailing), self._dtype)
             return self._stack([empty if row is None else row for row in rows])
         if len(shapes) > 1:

@@ -14,33 +14,29 @@ def output_columns(
 ) -> list[Column]:
     """A column for each TensorList, of all samples or of `rows`. No two share memory.
 
-    The columns keep DALI's memory alive, except under the old executor, which needs `copy`.
+    Dense columns keep DALI's memory alive, except under the old executor, which needs `copy`.
     """
     columns = []
     taken: set[int] = set()
     for output in outputs:
-        samples = range(len(output)) if rows is None else rows
         # Two outputs of one node, or x and reshape(x), are views of the same samples.
-        addresses = {output[row].data_ptr() for row in samples} - {0}
-        shared = copy or not taken.isdisjoint(addresses)
+        addresses = {output[row].data_ptr() for row in range(len(output))}
+        # Every row of a constant, in every run, is one view of the operator's own memory.
+        own = len(addresses) == len(output) > 1 and taken.isdisjoint(addresses)
         taken |= addresses
-        if rows is None and not shared and output.is_dense_tensor():
+        if own and not copy and rows is None and output.is_dense_tensor():
             columns.append(_array(output.as_tensor()))
         else:
-            repeats = len(addresses) < len(samples)
-            columns.append(_gather(output, samples, copy=shared or repeats))
+            columns.append(_copied(output, range(len(output)) if rows is None else rows))
     return columns
 
 
-def _gather(output: Any, rows: Sequence[int], *, copy: bool) -> Column:
-    tensors = [output[row] for row in rows]
-    uniform = len({tuple(tensor.shape()) for tensor in tensors}) == 1
-    if uniform or copy:
-        packed = type(output)(tensors, output.layout())  # One contiguous copy, on either device.
-        if uniform:
-            return _array(packed.as_tensor())
-        tensors = [packed[row] for row in range(len(packed))]
-    return Ragged(map(_array, tensors))
+def _copied(output: Any, rows: Sequence[int]) -> Column:
+    # A TensorList made from tensors is one contiguous copy, on either device.
+    packed = type(output)([output[row] for row in rows], output.layout())
+    if len(set(packed.shape())) == 1:
+        return _array(packed.as_tensor())
+    return Ragged(_array(packed[row]) for row in range(len(packed)))
 
 
 def _array(tensor: Any) -> Any:

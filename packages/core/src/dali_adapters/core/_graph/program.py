@@ -5,7 +5,7 @@ import os
 import threading
 import traceback
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -37,13 +37,14 @@ class Place(NamedTuple):
 class Program:
     """DALI operators with named inputs. Each random operator gets its state as one more input."""
 
-    def __init__(self, batch_size: int, gpu: int | None, parent: "Program | None" = None) -> None:
+    def __init__(
+        self, batch_size: int, gpu: int | None, numbers: Iterable[int] | None = None
+    ) -> None:
         self.batch_size = batch_size
         self.gpu = gpu
         self.definition = Pipeline(batch_size, num_threads=1, device_id=gpu)
         self._draws: dict[str, tuple[str, int]] = {}
-        # A part that runs on its own draws what it would have drawn inside its parent.
-        self._numbers: Iterator[int] = parent._numbers if parent else itertools.count()
+        self._numbers = itertools.count() if numbers is None else iter(numbers)
         with self.defining():
             self._rows = fn.external_source(name=_ROWS)
 
@@ -53,6 +54,10 @@ class Program:
         interception = internals.Interception(self.gpu is None, self._random_state, node_class)
         with self.definition, internals.intercept(self.definition, interception):
             yield
+
+    def reserve(self, operators: int) -> list[int]:
+        """Numbers for random operators that run in another program, yet draw as if they were here."""
+        return list(itertools.islice(self._numbers, operators))
 
     def _random_state(self, seed: int | None) -> DataNode:
         name = f"random state {len(self._draws)}"

@@ -80,7 +80,7 @@ class Assembler:
         skipped = self._skipped(step, bad)
         # A rank that left a batch out would fall out of step with the others.
         if self.plan.schedule.world > 1 and len(skipped) <= self.max_errors:
-            return self._filler(step, bad)._replace(skipped=skipped)
+            return self._filler(step, bad)._replace(step=step, skipped=skipped)
         return Ready(step, None, step.indices[:0], skipped)
 
     def _attempt(self, step: Step, samples: Any, bad: Bad) -> Callable[[], Ready]:

@@ -37,11 +37,11 @@ class Delivery:
     def __call__(self, ready: Ready) -> Any:
         assert ready.batch
         began = time.perf_counter()
-        value = native_batch(ready.batch, self.adapter, self.gpu)
+        value = self.adapter.finish(native_batch(ready.batch, self.adapter, self.gpu))
         if self.with_info:
             mask = native_column("info.mask", ready.indices != FILLER, self.adapter, self.gpu)
             indices = native_column("info.indices", ready.indices, self.adapter, self.gpu)
-            value = value, BatchInfo(mask, indices, ready.step.epoch)
+            value = value, self.adapter.finish(BatchInfo(mask, indices, ready.step.epoch))
         handed = time.perf_counter()
         self.timers.add("handoff", handed - began)
         if self.after:

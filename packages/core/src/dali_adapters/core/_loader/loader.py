@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from .._arrays.adapter import Adapter
 from .._arrays.registry import get_adapter
 from .._errors import Skipped
+from .._order.plan import Plan
 from .._order.state import Cursor, load_state, save_state
 from .._stats import Stats, Timers
 from .delivery import Delivery
@@ -67,12 +68,11 @@ class BaseLoader(Settings):
 
     def __len__(self) -> int:
         """The number of batches in an epoch, on every rank."""
-        plan = self._runtime.stages.plan(self, self.adapter())
-        steps = plan.step_count(self._runtime.progress.delivered.epoch)
-        if steps is None:
-            unsized = "source" if self.sampler is None else "sampler"
-            raise TypeError(f"this loader has no len(), as its {unsized} has none")
-        return steps
+        return self._plan().step_count(Cursor(self._runtime.progress.delivered.epoch))
+
+    def remaining(self) -> int:
+        """The number of batches in the next iterator: `len`, or fewer after `load_state_dict`."""
+        return self._plan().step_count(self._runtime.progress.upcoming.start)
 
     def __bool__(self) -> bool:
         return True  # Otherwise `if loader:` would ask for a length that may be unknown.
@@ -83,13 +83,11 @@ class BaseLoader(Settings):
 
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as a small JSON-safe dict that is the same on every rank."""
-        order = self._runtime.stages.plan(self, self.adapter()).identity()
-        return save_state(self._runtime.progress.delivered, order)
+        return save_state(self._runtime.progress.delivered, self._plan().identity())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iterator continue from `state`, at any batch size and number of ranks."""
-        order = self._runtime.stages.plan(self, self.adapter()).identity()
-        self._runtime.progress.choose(load_state(state, order))
+        self._runtime.progress.choose(load_state(state, self._plan().identity()))
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -138,6 +136,9 @@ class BaseLoader(Settings):
     def __setstate__(self, state: tuple[dict[str, Any], Cursor]) -> None:
         vars(self).update(state[0])
         self._set("_runtime", _Runtime(Stages(self), progress=Progress(state[1])))
+
+    def _plan(self) -> Plan:
+        return self._runtime.stages.plan(self, self.adapter())
 
     def _epoch(self, turn: Turn) -> Iterator[Any]:
         resumed = time.perf_counter()

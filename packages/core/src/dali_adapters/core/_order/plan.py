@@ -36,10 +36,13 @@ class Plan:
         ranks = self.sampler and (self.schedule.world if self.presharded else 1)
         return OrderIdentity(self.seed, self.source.length(), self.shuffle, ranks)
 
-    def step_count(self, epoch: int) -> int | None:
-        """The number of steps in `epoch`, if that is known before it runs."""
-        length = self.sampler.length(epoch) if self.sampler else self.source.length()
-        return None if length is None else self._cutter.step_count(length)
+    def step_count(self, start: Cursor) -> int:
+        """The number of steps from `start` to the end of its epoch; a TypeError if unknown."""
+        length = self.sampler.length(start.epoch) if self.sampler else self.source.length()
+        if length is None:
+            unsized = "sampler" if self.sampler else "source"
+            raise TypeError(f"this loader has no len(), as its {unsized} has none")
+        return self._cutter.step_count(max(0, length - start.position))
 
     def steps(self, start: Cursor) -> Iterator[Step]:
         """The steps from `start` to the end of its epoch."""

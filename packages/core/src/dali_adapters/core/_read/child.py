@@ -46,8 +46,9 @@ def _read(job: Job, chunk: Chunk) -> list[Any]:
     def seed_generators(position: int) -> None:
         seed = derive_key(job.seed, chunk.epoch, "read", position)
         random.seed(seed)
+        # With one seed for all, Python's generator and NumPy's would draw the same numbers.
         for adapter in imported_adapters():
-            adapter.seed(seed)
+            adapter.seed(derive_key(seed, adapter.name))
 
     return [
         Failure(_Portable(sample.error), path_in(sample.item))

@@ -29,7 +29,7 @@ def decode_node(encoded: Any, options: Options) -> DataNode:
             "vision.decode is a graph operator: call it inside `graph` or a pipeline, on a field "
             f"that holds the bytes of an image file. It was given {encoded!r:.200}"
         )
-    on_gpu = not internals.current_interception().on_cpu and _uses_gpu(pipeline)
+    on_gpu = _uses_gpu(pipeline)
     tracer = current_tracer.get()
     column = tracer.column_of(encoded) if tracer else None
     if tracer and column is not None:
@@ -49,7 +49,8 @@ def decode_node(encoded: Any, options: Options) -> DataNode:
 
 
 def _uses_gpu(pipeline: Pipeline) -> bool:
-    return pipeline.device_id is not None and gpu_count() > 0
+    on_cpu = internals.current_interception().on_cpu or pipeline.device_id is None
+    return not on_cpu and gpu_count() > 0
 
 
 def _admitted_writable(data: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from ..._collate.buffers import Buffers
 from ..._errors import GraphFailure
 from ..._read.threads import Workers, chunks
 from ..._stats import Timers
-from ..program import Pipelines, Place, Program
+from ..program import Pipelines, Place, Program, Task
 from . import operators
 from .formats import Encoded, admitted, through_pillow
 from .options import Options
@@ -101,11 +101,16 @@ class CpuDecoder(HostDecoder):
         self._options = options
         dtype = operators.DALI_TYPES[options.dtype]
         self.description = {"dtype": dtype, "ndim": 3, "layout": options.layout}
-        program = Program(_CHUNK, None, parent)
+        self._numbers = parent.reserve((options.crop == "random") + options.flip)
+
+    @cached_property
+    def _task(self) -> Task:
+        # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
+        options, program = self._options, Program(_CHUNK, None, self._numbers)
         with program.defining():
             encoded = fn.external_source(name=_ENCODED, no_copy=True)
             outputs = [operators.cropped(encoded, options, "cpu"), operators.mirrored(options)]
-        self._task = program.computing(outputs)
+        return program.computing(outputs)
 
     def _allocate(self, rows: int, buffers: Buffers) -> Column:
         return buffers.empty((rows, *self._options.shape), self._options.dtype)

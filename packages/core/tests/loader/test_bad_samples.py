@@ -1,0 +1,118 @@
+import logging
+import pickle
+import traceback
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dali_adapters.core import Loader, SampleError
+
+
+def failing(*bad, error=ValueError):
+    def read(item):
+        if item in bad:
+            raise error("unreadable")
+        return item
+
+    return read
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_an_error_keeps_its_traceback_names_the_sample_and_comes_in_its_turn(processes):
+    def read_one(name):
+        return {"0.jpg": 0, "1.jpg": 1, "2.jpg": 2, "3.jpg": 3, "4.jpg": 4}[name]
+
+    names = [f"{number}.jpg" for number in range(8)]
+    batches = iter(Loader(names, read=read_one, batch_size=2, processes=processes, workers=1))
+    assert [next(batches).tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+    with pytest.raises(KeyError, match=r"sample 5 \(5.jpg\) failed with KeyError") as caught:
+        next(batches)
+    error = caught.value
+    assert isinstance(error, SampleError)
+    assert (error.index, error.path) == (5, "5.jpg")
+    assert "max_errors" in str(error)
+    assert "in read_one" in "".join(traceback.format_exception(error))
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)
+
+
+@pytest.mark.parametrize("error", [StopIteration, IndexError, OSError, SyntaxError])
+def test_no_kind_of_error_ends_an_epoch_in_silence(error):
+    with pytest.raises(SampleError, match=f"sample 3 failed with {error.__name__}"):
+        list(Loader(range(8), read=failing(3, error=error), batch_size=2))
+
+
+@pytest.mark.parametrize("stage", ["collate", "after"])
+def test_stop_iteration_in_a_batch_function_is_an_error(stage):
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        list(Loader(range(8), batch_size=2, **{stage: lambda _: next(iter([]))}))
+
+
+def test_skipped_samples_are_listed_and_logged_for_each_epoch(caplog):
+    loader = Loader(range(8), read=failing(1, 4, 5), batch_size=2, max_errors=3)
+    for _ in range(3):
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, "dali_adapters"):
+            assert [batch.tolist() for batch in loader] == [[0], [2, 3], [6, 7]]
+        assert [(bad.index, str(bad.error)) for bad in loader.skipped] == [
+            (index, "unreadable") for index in (1, 4, 5)
+        ]
+        assert [message.split()[2] for message in caplog.messages] == ["1", "4", "5"]
+
+
+def test_one_bad_sample_too_many_is_an_error():
+    loader = Loader(range(8), read=failing(1, 4, 5), batch_size=2, max_errors=2)
+    with pytest.raises(SampleError, match=r"(?s)sample 5 .*max_errors=2"):
+        list(loader)
+    assert [bad.index for bad in loader.skipped] == [1, 4]
+
+
+@pytest.mark.parametrize("shard", [(0, 1), (1, 2)])
+@pytest.mark.parametrize("length", [8, 10**9])
+def test_an_error_that_hits_every_sample_is_not_hidden(length, shard, caplog):
+    caplog.set_level(logging.ERROR, "dali_adapters")
+    loader = Loader(
+        range(length), read=lambda i: i.typo, batch_size=4, max_errors=10**9, shard=shard
+    )
+    with pytest.raises(AttributeError, match="typo"):
+        list(loader)
+
+
+@pytest.mark.filterwarnings("ignore:there are too few")
+@given(
+    length=st.integers(2, 30),
+    batch_size=st.integers(1, 5),
+    world=st.integers(2, 4),
+    policy=st.sampled_from(["partial", "pad"]),
+    data=st.data(),
+)
+def test_ranks_stay_in_step_whatever_is_skipped(length, batch_size, world, policy, data):
+    bad = data.draw(st.sets(st.integers(0, length - 1), max_size=length - 1))
+    options = {"batch_size": batch_size, "last_batch": policy, "max_errors": length}
+    arrived, skipped = [], []
+    for rank in range(world):
+        loader = Loader(
+            range(length), read=failing(*bad), shard=(rank, world), with_info=True, **options
+        )
+        batches = list(loader)
+        assert len(batches) == len(loader)
+        for batch, info in batches:
+            assert batch[info.mask].tolist() == info.indices[info.mask].tolist()
+            assert len(batch) == (batch_size if policy == "pad" else max(1, info.mask.sum()))
+            arrived += batch[info.mask].tolist()
+        skipped += [sample.index for sample in loader.skipped]
+    assert sorted(arrived) == sorted(set(range(length)) - bad)
+    assert sorted(skipped) == sorted(bad)
+
+
+def test_a_rank_of_a_stream_finds_filler_for_a_bad_first_batch():
+    options = {"batch_size": 2, "shard": (0, 2), "max_errors": 2, "with_info": True}
+    loader = Loader(lambda: iter(range(8)), read=failing(0, 1), **options)
+    assert [info.indices.tolist() for _, info in loader] == [[-1], [4, 5]]
+
+
+def test_under_pad_a_skipped_row_is_masked_in_place():
+    options = {"batch_size": 4, "last_batch": "pad", "max_errors": 1, "with_info": True}
+    [(batch, info)] = Loader(range(3), read=failing(1), **options)
+    assert info.indices.tolist() == [0, -1, 2, -1]
+    assert batch[info.mask].tolist() == [0, 2]

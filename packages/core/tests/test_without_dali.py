@@ -1,0 +1,33 @@
+"""The "nodali" tox environment runs this, and the loader's tests, where DALI is really missing."""
+
+PROGRAM = """
+    import sys
+    sys.modules["nvidia"] = sys.modules["cykooz_resizer"] = None
+
+    import dali_adapters.core as core
+
+    print([batch.tolist() for batch in core.Loader(range(3), batch_size=2)])
+    for attempt in (
+        lambda: core.Loader(range(3), batch_size=2, graph=lambda sample: sample),
+        lambda: core.vision.decode(b"", 8),
+        lambda: core.Pipeline,
+        lambda: core.eager,
+    ):
+        try:
+            attempt()
+        except ImportError as error:
+            print(error)
+"""
+
+
+def test_a_loader_works_and_what_needs_dali_says_so(run_script):
+    result = run_script(PROGRAM)
+    batches, *errors = result.stdout.splitlines()
+    assert batches == "[[0, 1], [2]]", result.stderr
+    assert [error.partition(" needs NVIDIA DALI")[0] for error in errors] == [
+        "`graph`",
+        "vision.decode",
+        "dali_adapters.core.Pipeline",
+        "dali_adapters.core.eager",
+    ]
+    assert all("pip install nvidia-dali-cuda120" in error for error in errors)
