@@ -12,9 +12,12 @@ from ..files import Ragged
 from ..names import canonical, some
 from .errors import ListError
 from .numbers import looks_numeric, parse_numbers
+from .rows import FORMULA_ERROR
 
 # What pandas, R, databases and spreadsheets write for a value that is not there.
-_MISSING = re.compile(r"|-+|\u2014|\?|NA|None|\\N|<NA>|(?i:#?n/a|-?nan|null)|#[A-Z/0]+[!?]")
+_MISSING = re.compile(
+    rf"|-+|\u2014|\?|NA|None|\\N|<NA>|(?i:n/a|-?nan|null)|{FORMULA_ERROR.pattern}"
+)
 _CONTROL = re.compile(r"[\x00-\x1f]")
 _LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^,\s]+)")
 
@@ -111,7 +114,7 @@ def _classes_of(lines: Mapping[str, int]) -> list[str]:
                 f"line {line} has the number {some([cell])} for its label, but line {lines[word]} "
                 f"has the word {some([word])}; correct one, or pass classes= if all are names"
             )
-        twin = folded.setdefault(" ".join(cell.casefold().split()), cell)
+        twin = folded.setdefault(" ".join(cell.casefold().strip("\"'").split()), cell)
         if twin != cell:
             raise ListError(
                 f"line {line} has the label {some([cell])}, but line {words[twin]} has "

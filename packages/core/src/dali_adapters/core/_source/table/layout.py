@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..names import canonical, some
 from .errors import ListError
 from .numbers import looks_numeric
-from .rows import Exists, Row, is_comment, named_like_image
+from .rows import Exists, Row, is_comment, mentions_image, named_like_image
 
 Column = int | str
 
@@ -64,7 +64,7 @@ def find_layout(
         if path_column is None
         else _resolve("path_column", path_column, names, data)
     )
-    _refuse_lost_rows(above, data[0], path, exists)
+    _refuse_lost_rows(above, data, path, exists)
     width = len(names) or usual_width
     others = [
         column
@@ -125,17 +125,26 @@ def _find_header(above: Sequence[Row], with_files: Sequence[int], width: int) ->
     )
 
 
-def _refuse_lost_rows(above: Sequence[Row], first: Row, path: int, exists: Exists) -> None:
-    """A row with a mistyped or missing path must not pass for a title or a header."""
+def _refuse_lost_rows(above: Sequence[Row], data: Sequence[Row], path: int, exists: Exists) -> None:
+    """A row with a mistyped path, or another separator, must not pass for a title or a header."""
+    known = {(column, cell) for row in data for column, cell in enumerate(row.cells) if cell}
+    below_header = False
     for row in above:
         cell = row.cell(path)
-        if is_comment(row, exists) or _is_numbered(row) or _is_path_heading(cell):
+        if _is_path_heading(cell):
+            below_header = row.width >= data[0].width and not is_comment(row, exists)
             continue
-        alike = row.width == first.width > 1
-        has_numbers = any(map(looks_numeric, row.cells))
-        if _FILE_LIKE.search(cell) or (
-            alike and (not named_like_image(first.cell(path)) or (has_numbers and not cell))
-        ):
+        is_rule = not "".join(row.cells).strip("-=:")
+        if is_rule or is_comment(row, exists) or _is_numbered(row):
+            continue
+        shaped_like_data = row.width == data[0].width > 1 and (
+            "/" in cell
+            or not named_like_image(data[0].cell(path))
+            or any(map(looks_numeric, row.cells))
+            or not known.isdisjoint(enumerate(row.cells))
+        )
+        names_a_file = _FILE_LIKE.search(cell) or any(map(mentions_image, row.cells))
+        if below_header or shaped_like_data or names_a_file:
             raise ListError(
                 f"line {row.line} looks like a sample, but {some([cell])} is neither an image "
                 f"nor an existing file; correct it, or pass skip_lines={row.line} if it is a title"
@@ -182,7 +191,7 @@ def _guess_named(others: Sequence[int], header: Row) -> list[int]:
     stems = {keys[column].rstrip("0123456789") for column in numbered}
     if len(stems) == 1 and len({keys[column] for column in numbered}) == len(numbered) > 1:
         return sorted(numbered, key=lambda column: (len(keys[column]), keys[column]))
-    rest = [column for column in others if column not in matching(_ROW_NUMBER)]
+    rest = [column for column in others if not _ROW_NUMBER.fullmatch(keys[column])]
     # A column with no heading is pandas' index if it comes first, and could be anything if not.
     rest = rest or [column for column in others if column and not keys[column]]
     if not rest:
@@ -190,7 +199,7 @@ def _guess_named(others: Sequence[int], header: Row) -> list[int]:
     candidates = (
         [column for column in rest if keys[column] in ("label", "labels")]
         or matching(_LABEL)
-        or [column for column in rest if column not in matching(_NOT_A_LABEL)]
+        or [column for column in rest if not _NOT_A_LABEL.fullmatch(keys[column])]
     )
     if len(candidates) == 1:
         return candidates

@@ -18,12 +18,16 @@ Exists = Callable[[str], bool]
 SAMPLE_ROWS = 200
 """How many rows at the top decide the form of a list. The rest must keep to it."""
 
+FORMULA_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
+"""What a spreadsheet leaves in a cell whose formula failed."""
+
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _IMAGE_ENDING = "|".join(map(re.escape, IMAGE_EXTENSIONS))
 # A path, or a heading of two words above one, and the rest of the line.
 _LEADING_PATH = re.compile(
     rf"(.*(?:{_IMAGE_ENDING})|(?:file|image) (?:name|path))(?:\s+(.*))?", re.IGNORECASE
 )
+_IMAGE_NAME = re.compile(rf"\w(?:{_IMAGE_ENDING})\b", re.IGNORECASE)
 _SINGLE_QUOTED_PATH = re.compile(rf"(?:{_IMAGE_ENDING})'", re.IGNORECASE)
 _WORDS = {q: re.compile(rf"{q}((?:[^{q}]|{q}{q})*){q}(?!\S)|(\S+)") for q in "\"'"}
 _BLANK = " \t\n\r\f\v\xa0\u200b\u3000"
@@ -110,6 +114,10 @@ def named_like_image(cell: str) -> bool:
     return cell.lower().endswith(IMAGE_EXTENSIONS)
 
 
+def mentions_image(cell: str) -> bool:
+    return _IMAGE_NAME.search(cell) is not None
+
+
 def _holds_a_row(cell: str, separator: str) -> bool:
     pieces = cell.replace("\n", separator).split(separator)
     return "\n" in cell and any(named_like_image(piece.strip(" \"'")) for piece in pieces)
@@ -118,7 +126,7 @@ def _holds_a_row(cell: str, separator: str) -> bool:
 def is_comment(row: Row, exists: Exists) -> bool:
     """Whether `row` starts with a ``#`` that is no part of a file's name or of a label."""
     first = row.cells[0]
-    if not first.startswith("#") or exists(first):
+    if not first.startswith("#") or FORMULA_ERROR.fullmatch(first) or exists(first):
         return False
     return (
         first[1:2] in ("", " ", "#")
