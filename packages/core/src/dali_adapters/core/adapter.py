@@ -1,20 +1,25 @@
 """The adapter interface: all of the core that a framework's package may build on."""
 
 from ._arrays.adapter import Adapter
+from ._arrays.capsules import Capsule
 from ._arrays.handoff import collate
+from ._arrays.numpy import is_numeric
 from ._arrays.registry import get_adapter
-from ._collate.structure import Structure, map_fields
+from ._collate.structure import Structure, describe, map_fields
 from ._iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
 
 __all__ = [
     "Adapter",
     "BaseLoader",
+    "Capsule",
     "PipelineBatch",
     "PipelineIterator",
     "Structure",
     "collate",
     "copy_into",
+    "describe",
     "get_adapter",
+    "is_numeric",
     "map_fields",
 ]
