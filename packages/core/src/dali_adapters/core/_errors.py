@@ -50,7 +50,8 @@ def sample_error(bad: Skipped, remedy: str) -> SampleError:
     """The error to raise for `bad`."""
     message = f"{summary(bad)}\n{remedy}"
     try:
-        kind = _also_a(type(bad.error))
+        cause: type = type(bad.error)
+        kind = _also_a(cause)
         error = kind.__new__(kind)
     except TypeError:
         error = SampleError()

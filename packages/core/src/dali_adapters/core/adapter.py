@@ -6,6 +6,7 @@ from ._arrays.handoff import collate
 from ._arrays.numpy import is_numeric
 from ._arrays.registry import get_adapter
 from ._collate.structure import Structure, describe, map_fields
+from ._graph.deferred import pipeline_twin, wait_for_stream
 from ._iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
 
@@ -22,4 +23,6 @@ __all__ = [
     "get_adapter",
     "is_numeric",
     "map_fields",
+    "pipeline_twin",
+    "wait_for_stream",
 ]

@@ -29,7 +29,7 @@ class Adapter(ABC):
         """Give the values on the host, as a view where the framework has one."""
 
     def finish(self, batch: Any) -> Any:
-        """The last step of a loader's hand-off: a whole batch, or its `BatchInfo`, as a structure."""
+        """The last step of a loader's hand-off: a whole batch, or its `BatchInfo`."""
         return batch
 
     def from_dlpack(self, tensor: Any) -> Any:

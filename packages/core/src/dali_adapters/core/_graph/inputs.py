@@ -41,7 +41,8 @@ def _feedable_leaf(name: str, leaf: Any) -> Any:
         return np.frombuffer(leaf, np.uint8)
     if isinstance(leaf, Image.Image):
         # As arrays, these modes would pass for gray or RGBA.
-        return np.atleast_3d(leaf.convert("RGB") if leaf.mode in ("CMYK", "YCbCr") else leaf)
+        image = leaf.convert("RGB") if leaf.mode in ("CMYK", "YCbCr") else leaf
+        return np.atleast_3d(np.asarray(image))
     raise TypeError(
         f"{describe(name)} is a {type(leaf).__name__}, but `graph` works on it as bytes or an image"
     )

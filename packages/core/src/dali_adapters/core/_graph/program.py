@@ -56,7 +56,7 @@ class Program:
             yield
 
     def reserve(self, operators: int) -> list[int]:
-        """Numbers for random operators that run in another program, yet draw as if they were here."""
+        """Numbers for random operators that run in another program, but draw as if here."""
         return list(itertools.islice(self._numbers, operators))
 
     def _random_state(self, seed: int | None) -> DataNode:

@@ -49,7 +49,7 @@ def checked_options(
 ) -> Options:
     """The options, or an error that names the argument."""
     sides = tuple(size) if isinstance(size, (tuple, list)) else (size, size)
-    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and n > 0 for n in sides):
+    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in sides):
         raise ValueError(f"size must be a positive int, or (height, width), not {size!r}")
     if crop not in ("random", "center", None):
         raise ValueError(f'crop must be "random", "center" or None, not {crop!r}')
