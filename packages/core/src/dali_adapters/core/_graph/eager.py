@@ -75,8 +75,7 @@ def _find(path: tuple[str, ...]) -> Any:
     found = _lookup(dynamic, path)
     if found is None and schema is not None and not schema.IsStateful():
         # Dynamic mode left out the old names, such as `image_decoder`.
-        successor = internals.successor_of(schema)
-        return _find(tuple(successor.split("."))) if successor else None
+        return _lookup(dynamic, tuple(internals.present_name(schema).split(".")))
     return found
 
 
@@ -87,6 +86,11 @@ def _call(name: str, operator: Any, rng: Any, /, *inputs: Any, **arguments: Any)
         if rng is None:
             raise TypeError(f"eager.{name} is random; call eager.rng_state(seed).{name}")
         arguments["rng"] = rng
+    if schema is not None and not gpu_count() and "cpu" not in schema.GetSupportedBackends():
+        raise RuntimeError(f"eager.{name} has no CPU version, and no GPU was found")
+    if name == "permute_batch" and isinstance(indices := arguments.get("indices"), (list, tuple)):
+        # The one argument whose plain list has a value for each sample.
+        arguments["indices"] = [np.asarray(index, np.int32) for index in indices]
     batches = [_input(name, index, value) for index, value in enumerate(inputs)]
     arguments = {key: _argument(value) for key, value in _placed(arguments).items()}
     given = [value for value in (*batches, *arguments.values()) if isinstance(value, dynamic.Batch)]

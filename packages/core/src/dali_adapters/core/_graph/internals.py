@@ -171,7 +171,7 @@ def _cpu_twin(operator: Any) -> Any:
     schema = (
         "ExternalSource" if external else operator._internal_schema_name or operator.schema_name
     )
-    if not external and not {schema, operator.schema.Name()} & _registry.cpu_ops():
+    if not external and not {operator.schema_name, operator.schema.Name()} & _registry.cpu_ops():
         raise RuntimeError(
             f"operator {name} has no CPU version, and this graph runs on the CPU; "
             "run it on a GPU, or use another operator"
@@ -341,10 +341,9 @@ def schema_of(function: Any) -> Any:
     return backend.TryGetSchema(name, follow_aliases=True) if name else None
 
 
-def successor_of(schema: Any) -> str | None:
-    """The dotted name in `fn` of the operator that replaces a deprecated one."""
-    successor = schema.DeprecatedInFavorOf()
-    return str(ops._op_name(successor, "fn")) if successor else None
+def present_name(schema: Any) -> str:
+    """The dotted name in `fn` of an operator, or of the one that replaces it."""
+    return str(ops._op_name(schema.DeprecatedInFavorOf() or schema.Name(), "fn"))
 
 
 def dynamic_shapes(dynamic: Any) -> Any:
@@ -438,6 +437,7 @@ class Source(NamedTuple):
     source: Any
     cycle: Any
     parallel: bool
+    by_sample: bool
     is_iterable: bool
     takes_index: bool
 
@@ -446,7 +446,14 @@ def sources(pipeline: Pipeline) -> list[Source]:
     """The external sources that a built pipeline calls."""
     called = external_source_impl.SourceKind.CALLABLE
     return [
-        Source(about.source, about.cycle, group.parallel, about.kind != called, about.has_inputs)
+        Source(
+            about.source,
+            about.cycle,
+            group.parallel,
+            not group.batch,
+            about.kind != called,
+            about.has_inputs,
+        )
         for group in pipeline._input_callbacks or ()
         for about in [group.source_desc]
     ]
@@ -462,11 +469,11 @@ def takes_index(source: Callable[..., Any]) -> bool:
     return bool(external_source_impl.accepted_arg_count(source))
 
 
-def reopen_sources(pipeline: Pipeline) -> None:
-    """Start each iterable source from its beginning."""
-    for group, source in zip(pipeline._input_callbacks, sources(pipeline), strict=True):
-        if source.is_iterable:
-            group.callback, _ = _stock_callback(source.source, source.cycle)
+def reopen_source(pipeline: Pipeline, index: int) -> tuple[Callable[[], Any], int]:
+    """Start one of `sources`, an iterable, anew. Gives what reads it, and its batch number."""
+    group = pipeline._input_callbacks[index]
+    group.callback, _ = _stock_callback(group.source_desc.source, group.source_desc.cycle)
+    return group.callback, group.current_iter
 
 
 def call_sources(pipeline: Pipeline) -> None:
@@ -486,7 +493,7 @@ def end_input(pipeline: Pipeline) -> None:
 
 def restore(pipeline: Pipeline, checkpoint: bytes) -> None:
     """Continue from `checkpoint`. DALI restores only while it builds, so this builds again."""
-    serialized = pipeline.serialize() if pipeline._deserialized else None
+    serialized = pipeline._pipe.SerializeToProtobuf() if pipeline._deserialized else None
     pipeline._pipe.Shutdown()
     for context in range(len(pipeline._parallel_input_callbacks or ())):
         pipeline._py_pool.reset_context(context)

@@ -12,7 +12,7 @@ from ..._collate.structure import Structure
 from .. import internals
 from .feeding import TENSOR_LISTS
 from .objects import Objects
-from .restart import Restart, restart_of
+from .restart import Restart, reopen_sources, restart_of
 
 _STATE_VERSION = 1
 
@@ -145,7 +145,7 @@ class Epochs:
         has_ended_before = self._has_ended_before
         if restart is Restart.REWIND:
             internals.end_input(pipeline)
-            internals.reopen_sources(pipeline)
+            reopen_sources(pipeline, replay=False)
         with suppress(StopIteration):
             while True:
                 self._run(lambda pipeline, outputs: None)
@@ -173,6 +173,7 @@ class Epochs:
         checkpoints = [base64.b64decode(text, validate=True) for text in state["checkpoints"]]
         for pipeline, checkpoint in zip(self._pipelines, checkpoints, strict=True):
             internals.restore(pipeline, checkpoint)
+            reopen_sources(pipeline, replay=True)
         self._start()
 
     def _identity(self) -> dict[str, Any]:

@@ -32,6 +32,10 @@ def prepare(
 ) -> Feed:
     """Wrap a whole batch or a list of samples. `gpu` is assumed for arrays that name no device."""
     by_sample = isinstance(data, (list, tuple))
+    if by_sample and are_plain(data):
+        samples = [TensorCPU(np.asarray(array, order="C")) for array in data]
+        _check_alike(samples[:1], layout)
+        return Feed(_labelled(samples, layout), None)
     arrays = [_readable(item) for item in (data if by_sample else [data])]
     info = classify(arrays if by_sample else arrays[0])
     if info.device == "cpu":
@@ -40,10 +44,17 @@ def prepare(
         gpu = gpu if info.device_id is None else info.device_id
         wrapped, stream = _wrap_on_gpu(arrays, by_sample, cuda_stream, gpu)
     _check_alike(wrapped, layout)
-    if layout is not None:
-        for part in wrapped:
-            part.set_layout(layout)
+    wrapped = _labelled(wrapped, layout)
     return Feed(wrapped if by_sample else wrapped[0], stream)
+
+
+def are_plain(samples: Any) -> bool:
+    """Whether all samples are NumPy arrays of one rank and one of DALI's types: the hot path."""
+    if set(map(type, samples)) != {np.ndarray}:
+        return False
+    return len({(array.dtype, array.ndim) for array in samples}) == 1 and _is_dalis(
+        samples[0].dtype
+    )
 
 
 def settled(feed: Feed) -> Any:
@@ -85,11 +96,23 @@ def host_array(value: Any) -> NDArray[Any]:
     array = as_array(value)
     if array is None:
         raise TypeError(f"a {type(value).__name__} does not hold numbers; pass a numeric array")
-    if array.dtype.kind not in "biuf" or array.dtype.isbuiltin == 2 or array.itemsize > 8:
+    if not _is_dalis(array.dtype):
         raise TypeError(
             f"DALI has no type {array.dtype}; convert the array, to float32 for example"
         )
     return np.asarray(array, order="C")
+
+
+def _is_dalis(dtype: np.dtype[Any]) -> bool:
+    is_extension = dtype.isbuiltin == 2  # Such as bfloat16.
+    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and not is_extension
+
+
+def _labelled(parts: list[Any], layout: str | None) -> list[Any]:
+    if layout is not None:
+        for part in parts:
+            part.set_layout(layout)
+    return parts
 
 
 def _has_array(value: Any) -> bool:

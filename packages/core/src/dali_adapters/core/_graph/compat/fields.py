@@ -11,7 +11,7 @@ from ..._collate.buffers import Buffers
 from ..._collate.field import Field
 from ..._collate.leaves import as_array
 from ..._collate.structure import Structure, StructureError, describe, is_container_type
-from .feeding import host_array
+from .feeding import are_plain, host_array
 from .objects import pack
 
 
@@ -83,6 +83,8 @@ class Fields:
         try:
             if not isinstance(column, (list, tuple)):
                 return _on_host_or_as_is(column)
+            if are_plain(column):
+                return list(column)
             if all(isinstance(row, (bytes, bytearray)) or _is_array(row) for row in column):
                 return [_on_host_or_as_is(row) for row in column]
         except (TypeError, ValueError) as error:

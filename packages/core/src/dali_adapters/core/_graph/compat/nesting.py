@@ -10,6 +10,7 @@ from nvidia.dali.data_node import DataNode
 from ..._collate.leaves import as_array
 from ..._collate.structure import Structure, describe, map_fields
 from .. import internals
+from .feeding import TENSOR_LISTS
 from .objects import OBJECT_LAYOUT, pack, unpack
 
 _ENUMS = (types.DALIDataType, types.DALIImageType, types.DALIInterpType)
@@ -34,6 +35,12 @@ class Outputs:
 
 
 def _as_nodes(name: str, value: Any) -> Any:
+    if isinstance(value, TENSOR_LISTS):
+        if (adopt := internals.current_interception().adopt) is None:
+            raise TypeError(
+                f"{describe(name)} of the outputs is a TensorList; feed it to an external source"
+            )
+        return adopt(value)
     if isinstance(value, DataNode):
         return value
     if isinstance(value, types.ScalarConstant):

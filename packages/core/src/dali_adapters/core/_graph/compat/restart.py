@@ -1,6 +1,7 @@
 """How a pipeline whose epoch has no known length gets from mid-epoch to the start of the next."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -26,9 +27,11 @@ class Restart(Enum):
 
 def restart_of(pipeline: Any, *, has_ended_before: bool) -> Restart:
     """The way to leave the present epoch of a built pipeline."""
-    if internals.input_ended(pipeline):
-        return Restart.DRAIN
     sources = internals.sources(pipeline)
+    has_ended = internals.input_ended(pipeline)
+    # An iterable without `cycle` would have nothing left after its end.
+    if has_ended and all(source.cycle == "raise" for source in sources if source.is_iterable):
+        return Restart.DRAIN
     if all(map(_is_endless, sources)) and not has_iter_setup(pipeline):
         return Restart.ENDLESS
     # Rewinding only some of the inputs would pair their samples up wrongly.
@@ -39,9 +42,21 @@ def restart_of(pipeline: Any, *, has_ended_before: bool) -> Restart:
     )
     if all(map(_can_rewind, sources)) and not has_other_inputs:
         return Restart.REWIND
-    if has_ended_before or any(source.cycle == "raise" for source in sources):
+    if has_ended or has_ended_before or any(source.cycle == "raise" for source in sources):
         return Restart.DRAIN
     return Restart.UNKNOWN
+
+
+def reopen_sources(pipeline: Any, *, replay: bool) -> None:
+    """Start the iterables anew that allow it. With `replay`, read on to the pipeline's position."""
+    for index, source in enumerate(internals.sources(pipeline)):
+        if not _can_reopen(source):
+            continue
+        read, batches = internals.reopen_source(pipeline, index)
+        items = batches * (pipeline.max_batch_size if source.by_sample else 1)
+        with suppress(StopIteration):
+            for _ in range(items if replay else 0):
+                read()
 
 
 def _is_endless(source: internals.Source) -> bool:
@@ -49,6 +64,8 @@ def _is_endless(source: internals.Source) -> bool:
 
 
 def _can_rewind(source: internals.Source) -> bool:
-    if not source.is_iterable:
-        return source.takes_index
-    return not (source.parallel or _is_endless(source) or isinstance(source.source, Iterator))
+    return source.takes_index or (_can_reopen(source) and not _is_endless(source))
+
+
+def _can_reopen(source: internals.Source) -> bool:
+    return source.is_iterable and not (source.parallel or isinstance(source.source, Iterator))

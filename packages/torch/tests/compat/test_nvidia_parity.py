@@ -1,0 +1,101 @@
+"""Our iterators against `nvidia.dali.plugin.pytorch`, on stock pipelines."""
+
+import inspect
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from nvidia.dali import fn, pipeline_def
+from nvidia.dali.plugin import pytorch as nvidia
+from nvidia.dali.plugin.base_iterator import LastBatchPolicy
+
+import dali_adapters.torch as ours
+
+pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
+SAMPLES = 13
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    path = tmp_path_factory.mktemp("parity") / "sample"
+    path.write_bytes(b"x")
+    return [str(path)] * SAMPLES
+
+
+@pipeline_def(num_threads=1, device_id=None)
+def labels(files, shard_id, reader):
+    return fn.readers.file(
+        files=files, labels=list(range(SAMPLES)), name="reader", shard_id=shard_id, **reader
+    )[1]
+
+
+def four_epochs(iterator, explicit_reset):
+    epochs = []
+    for _ in range(4):
+        length, size = len(iterator), iterator.size
+        steps = [
+            [(b["id"].shape, b["id"].dtype, b["id"].tolist()) for b in step] for step in iterator
+        ]
+        epochs.append((length, size, steps))
+        if explicit_reset:
+            iterator.reset()
+    return epochs
+
+
+@pytest.mark.parametrize("by", ["reader_name", "size"])
+@pytest.mark.parametrize("stick", [False, True])
+@pytest.mark.parametrize(("shards", "here"), [(1, [0]), (3, [0, 1, 2]), (2, [1])])
+@pytest.mark.parametrize("pad", [False, True])
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+def test_four_epochs_give_nvidias_batches_and_lengths(files, policy, pad, shards, here, stick, by):
+    counting = {"reader_name": "reader"}
+    if by == "size":
+        counting = {"size": SAMPLES * len(here) // shards, "last_batch_padded": pad}
+    reader = {"num_shards": shards, "pad_last_batch": pad, "stick_to_shard": stick}
+    # Batch size, auto_reset, and whether the loop calls reset.
+    for batch_size, auto_reset, explicit in [(4, False, True), (3, True, False), (2, False, False)]:
+        expected, got = (
+            four_epochs(
+                module.DALIGenericIterator(
+                    [labels(files, i, reader, batch_size=batch_size) for i in here],
+                    ["id"],
+                    last_batch_policy=policy,
+                    auto_reset=auto_reset,
+                    prepare_first_batch=batch_size != 2,
+                    **counting,
+                ),
+                explicit,
+            )
+            for module in (nvidia, ours)
+        )
+        assert got == expected
+        assert all(steps for _, _, steps in got)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["DALIGenericIterator", "DALIClassificationIterator", "DALIRaggedIterator", "feed_ndarray"],
+)
+def test_the_signature_is_nvidias(name):
+    def parameters(module):
+        found = inspect.signature(getattr(module, name)).parameters.values()
+        return [(p.name, p.kind, getattr(p.default, "name", p.default)) for p in found]
+
+    assert parameters(ours) == parameters(nvidia)
+
+
+def test_ragged_outputs_are_nvidias():
+    rows = [np.arange(1, n + 1, dtype=np.float32) for n in (2, 0, 3, 1)]
+
+    @pipeline_def(batch_size=4, num_threads=1, device_id=None)
+    def ragged():
+        x = fn.external_source(itertools.repeat(rows))
+        return fn.pad(x), x + 0, x * 1
+
+    def batch(module):
+        kind = module.DALIRaggedIterator
+        tags = [kind.DENSE_TAG, kind.SPARSE_LIST_TAG, kind.SPARSE_COO_TAG]
+        return next(kind(ragged(), ["dense", "list", "coo"], output_types=tags))[0]
+
+    torch.testing.assert_close(batch(ours), batch(nvidia), rtol=0, atol=0)
