@@ -188,7 +188,7 @@ def test_classify_refuses_what_has_no_one_device(make, message):
 def test_classifying_imports_no_framework_and_no_dali():
     script = """
 import sys, numpy
-from dali_adapters.core import classify, eager, infer_stream
+from dali_adapters.core import classify, infer_stream
 classify([numpy.ones(1), numpy.ones(1).__dlpack__()]), infer_stream(numpy.ones(1), 7)
 print(*sys.modules.keys() & {"torch", "jax", "tensorflow", "mxnet", "cupy", "nvidia.dali"})
 """

@@ -162,7 +162,7 @@ def _needs_copy(array: Any) -> bool:
         return False
     try:
         return array.__cuda_array_interface__.get("strides") is not None
-    except (AttributeError, RuntimeError):
+    except (AttributeError, RuntimeError, TypeError, ValueError):
         return True
 
 
