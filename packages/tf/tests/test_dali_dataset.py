@@ -1,0 +1,118 @@
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from nvidia import dali
+from nvidia.dali import fn
+
+from dali_adapters import core
+from dali_adapters.tf import DALIDataset
+
+
+@pytest.fixture(params=[core, dali], ids=["ours", "NVIDIA's"])
+def reader(request, tmp_path):
+    for number in range(10):
+        (tmp_path / f"{number}.bin").write_bytes(bytes([number] * 3))
+    files = sorted(map(str, tmp_path.iterdir()))
+
+    @request.param.pipeline_def(batch_size=4, num_threads=1, device_id=None, seed=5)
+    def make():
+        data, label = fn.readers.file(files=files, random_shuffle=True)
+        return data + fn.random.uniform(), label
+
+    return make
+
+
+def from_batches(batches, **options):
+    with core.Pipeline(batch_size=2, num_threads=1) as pipeline:
+        pipeline.set_outputs(core.external_source(batches, **options))
+    return pipeline
+
+
+def test_default_arguments_give_the_pipelines_batches_from_the_start_of_each_pass(reader):
+    dataset = DALIDataset(reader())
+    assert isinstance(dataset, tf.data.Dataset)
+    assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
+    assert dataset.element_spec == (tf.TensorSpec([4, 3]), tf.TensorSpec([4, 1], tf.int32))
+    pipeline = reader()
+    for both in itertools.islice(zip(dataset, dataset.map(lambda *x: x), strict=True), 6):
+        expected = pipeline.run()
+        for outputs in both:
+            for found, wanted in zip(outputs, expected, strict=True):
+                np.testing.assert_array_equal(found, wanted.as_array(), strict=True)
+
+
+def test_nvidias_arguments_work_in_a_v1_session(reader):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        dataset = DALIDataset(
+            pipeline=reader(),
+            batch_size=4,
+            output_shapes=((4, 3), (4,)),
+            output_dtypes=(tf.float32, tf.int32),
+            device_id=0,
+        )
+        iterator = tf.compat.v1.data.make_initializable_iterator(dataset)
+        session.run(iterator.initializer)
+        data, labels = session.run(iterator.get_next())
+    assert labels.shape == (4,)
+    np.testing.assert_allclose(data[:, 0], labels, atol=1)
+
+
+def test_each_pass_is_a_whole_epoch_of_an_external_source():
+    batches = [np.int32([0, 1]), np.int32([2, 3]), np.int32([4, 5]), np.int32([6])]
+    dataset = DALIDataset(from_batches(batches, cycle="raise"))
+    expected = [batch.tolist() for batch in batches]
+    assert [x.numpy().tolist() for (x,) in dataset.repeat(2)] == expected * 2
+    older = iter(dataset)
+    next(older)
+    assert [x.numpy().tolist() for (x,) in dataset] == expected
+    with pytest.raises(tf.errors.OpError, match="a newer iterator has restarted"):
+        next(older)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_inference_loses_no_batch_of_a_short_or_one_shot_source(count):
+    batches = [np.int32([n, n]) for n in range(count)]
+    once = DALIDataset(from_batches(iter(batches)))
+    assert [int(x[0]) for (x,) in once] == list(range(count))
+    twice = DALIDataset(from_batches(batches, cycle="raise")).repeat(2)
+    assert [int(x[0]) for (x,) in twice] == list(range(count)) * 2
+
+
+def test_samples_that_differ_in_shape_are_ragged():
+    [(batch,)] = DALIDataset(from_batches([[np.int32([1]), np.int32([2, 3])]]))
+    assert batch.to_list() == [[1], [2, 3]]
+
+
+def test_a_type_without_a_shape_lets_batches_differ():
+    batches = [np.ones((2, width), np.uint8) for width in (1, 1, 1, 3)]
+    dataset = DALIDataset(from_batches(batches), tf.uint8)
+    assert [x.shape[1] for (x,) in dataset] == [1, 1, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"batch_size": 3}, "batch_size is 3, but the pipeline's is 2"),
+        ({"output_dtypes": (tf.int32, tf.int32)}, "2 entries, but the pipeline has 1"),
+        ({"output_dtypes": tf.int32, "dtypes": tf.int32}, "pass only one"),
+        ({"output_dtypes": tf.int32}, "is float32.*correct output_dtypes"),
+        ({"output_shapes": [(2, 5)]}, r"declares tf.TensorSpec\(\[2, 5\]"),
+    ],
+)
+def test_arguments_that_contradict_the_pipeline_are_refused(options, message):
+    with pytest.raises((ValueError, tf.errors.OpError), match=message):
+        list(DALIDataset(from_batches([np.float32([0.5, 1])]), **options))
+
+
+def test_keras_trains_on_it(recording_model):
+    def source():
+        for first in (0, 2, 4):
+            yield np.float32([[first, 1], [first + 1, 1]]), np.zeros((2, 1), np.float32)
+
+    with core.Pipeline(batch_size=2, num_threads=1) as pipeline:
+        pipeline.set_outputs(*core.external_source(source, num_outputs=2, cycle="raise"))
+    model, trained, _ = recording_model()
+    model.fit(DALIDataset(pipeline), epochs=3, verbose=0, shuffle=False)
+    assert trained == [[0, 1], [2, 3], [4, 5]] * 3
