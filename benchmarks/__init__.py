@@ -1,0 +1,1 @@
+"""Our loader beside its peers. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,45 @@
+"""dali-adapters, with default arguments."""
+
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from dali_adapters.core import columns, file_list, vision
+
+from ..job import MEAN, SIZE, STD, Epoch, Job, read_pickle
+
+
+def images(job: Job, framework: str = "torch") -> Epoch:
+    def graph(sample: dict[str, Any]) -> dict[str, Any]:
+        image = vision.decode(
+            sample["image"],
+            SIZE,
+            crop="random" if job.training else "center",
+            flip=job.training,
+            layout="CHW",
+            mean=MEAN.tolist(),
+            std=STD.tolist(),
+        )
+        return {**sample, "image": image}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = Path(scratch, "list.txt")
+        rows = zip(job.files(), job.labels(), strict=True)
+        listing.write_text("".join(f"{file} {label}\n" for file, label in rows))
+        source = file_list(listing)
+    return _epoch(job, framework, source, "image", graph=graph, shuffle=job.training)
+
+
+def arrays(job: Job) -> Epoch:
+    return _epoch(job, "torch", columns((job.data, job.labels())), 0, shuffle=True)
+
+
+def pickles(job: Job) -> Epoch:
+    return _epoch(job, "torch", job.files(), 0, read=read_pickle, shuffle=True)
+
+
+def _epoch(job: Job, framework: str, source: Any, field: Any, **options: Any) -> Epoch:
+    package = import_module(f"dali_adapters.{framework}")
+    loader = package.Loader(source, batch_size=job.batch_size, device=job.device, **options)
+    return lambda: (batch[field] for batch in loader)
