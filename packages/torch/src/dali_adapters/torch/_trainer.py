@@ -1,0 +1,176 @@
+"""Keep a loader in step with the Lightning `Trainer` that calls it. Lightning is not imported.
+
+What Lightning tells a loader is not enough. It announces an epoch only after it has made the
+iterator, and from a stream has by then fetched a batch; it loads no state from a checkpoint taken
+at an epoch's end; and it ends a resumed epoch by its own count of batches. Its counters say all
+that is missing, but it passes no reference to them, so they are found on the call stack.
+For any other caller, each function here is the base loader's method.
+"""
+
+import copy
+import inspect
+import math
+import warnings
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from dali_adapters.core.adapter import BaseLoader
+
+_LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
+
+
+@dataclass
+class _Training:
+    """What a loader remembers while it is a trainer's training loader."""
+
+    loaded: dict[str, Any] | None = None
+    """A checkpoint's state, until the first batch is asked for."""
+
+    recent: deque[tuple[int, dict[str, Any]]] = field(default_factory=lambda: deque(maxlen=3))
+    """The last states, each with the trainer's total of batches at which it becomes true."""
+
+    trainer: Callable[[], Any] = lambda: None
+    """A weak reference, as the trainer holds the loader."""
+
+    def is_running(self) -> bool:
+        trainer = self.trainer()
+        return bool(trainer and trainer.state.status == "running" and trainer.state.fn == "fit")
+
+
+_trainings: "weakref.WeakKeyDictionary[BaseLoader, _Training]" = weakref.WeakKeyDictionary()
+
+
+class _Call(NamedTuple):
+    trainer: Any
+    cycling: bool
+    """Whether the loader has run out within an epoch, which a longer one beside it carries on."""
+
+
+def iterate(loader: BaseLoader) -> Iterator[Any]:
+    """An iterator for the caller. A trainer's gives the epoch that the trainer is in."""
+    call = _lightning_call(loader)
+    if call and call.trainer.training:
+        return _train(loader, _trainings.setdefault(loader, _Training()), *call)
+    training = _trainings.get(loader)
+    if training and training.is_running() and not isinstance(loader.source, Iterator):
+        # A look at the training data from a callback must not move the state that gets saved.
+        loader = copy.copy(loader)
+    if call and call.trainer.state.fn == "fit":
+        # Otherwise the number would count validations, which a resumed run has had fewer of.
+        loader.set_epoch(call.trainer.current_epoch)
+    return BaseLoader.__iter__(loader)
+
+
+def save(loader: BaseLoader) -> dict[str, Any]:
+    """The loader's state. A trainer's leaves out what it has fetched, but not trained on."""
+    call, training = _lightning_call(loader), _trainings.get(loader)
+    if call and training:
+        trained = call.trainer.fit_loop.epoch_loop.batch_progress.total.processed
+        if state := training.loaded or dict(training.recent).get(trained):
+            return dict(state)
+    return BaseLoader.state_dict(loader)
+
+
+def load(loader: BaseLoader, state: Mapping[str, Any]) -> None:
+    """Load `state`. For a trainer, also fit its count of batches to what is left of the epoch."""
+    BaseLoader.load_state_dict(loader, state)
+    if not (call := _lightning_call(loader)):
+        return
+    _trainings[loader] = _Training(loaded=dict(state))
+    fit = call.trainer.fit_loop
+    batches = fit.epoch_loop.batch_progress
+    steps = _length(loader)
+    # With another batch size or number of ranks, the saved count would end the epoch too soon.
+    if steps != math.inf and fit._combined_loader.limits == [steps]:
+        if state["position"]:
+            batches.current.increment_by(steps - loader.remaining() - batches.current.processed)
+        elif batches.is_last_batch:
+            batches.current.increment_by(steps - batches.current.processed)
+
+
+def _train(loader: BaseLoader, training: _Training, trainer: Any, cycling: bool) -> Iterator[Any]:
+    """Being a generator, this reads the counters as late as it can: at the first fetch."""
+    fit = trainer.fit_loop
+    if not cycling and not _seek(loader, training, trainer):
+        return
+    # A `training_step` that takes `dataloader_iter` fetches for itself, any number at a time.
+    one_for_each_step = hasattr(fit._data_fetcher, "batches")
+    total = fit.epoch_loop.batch_progress.total.processed
+    if cycling and training.recent:
+        total = training.recent[-1][0]
+    training.recent.append((total, BaseLoader.state_dict(loader)))
+    training.trainer = weakref.ref(trainer)
+    for count, batch in enumerate(BaseLoader.__iter__(loader), total + 1):
+        training.recent.append((count, BaseLoader.state_dict(loader)))
+        if not one_for_each_step:
+            training.recent.clear()
+        yield batch
+
+
+def _seek(loader: BaseLoader, training: _Training, trainer: Any) -> bool:
+    """Move the loader to where the trainer stands. False if nothing is left of its epoch."""
+    fit = trainer.fit_loop
+    batches = fit.epoch_loop.batch_progress
+    # A loader that is cycled takes a new epoch number, and so a new order, for each pass.
+    ratio = trainer.num_training_batches / _length(loader)
+    passes = max(1, math.ceil(ratio)) if math.isfinite(ratio) else 1
+    epoch = 0 if trainer.overfit_batches else _coming_epoch(trainer) * passes
+    state, training.loaded = training.loaded, None
+    training.recent.clear()
+    if state:
+        BaseLoader.load_state_dict(loader, state)
+    if state and batches.current.ready:
+        if state["epoch"] >= epoch + passes or batches.current.ready >= fit.max_batches:
+            return False
+        epoch = state["epoch"]
+    elif fit.restarting and batches.current.ready and not batches.is_last_batch:
+        warnings.warn(
+            "the checkpoint was taken within an epoch but holds no state for this loader, so the "
+            "epoch starts again from its first sample",
+            stacklevel=1,
+        )
+    loader.set_epoch(epoch)
+    if set_epoch := getattr(loader.sampler, "set_epoch", None):
+        set_epoch(epoch)  # Lightning has called it too, with a number that can be one ahead.
+    return True
+
+
+def _coming_epoch(trainer: Any) -> int:
+    """What `current_epoch` is at the next batch. A stream is fetched from before it is settled."""
+    fit = trainer.fit_loop
+    epochs, batches = fit.epoch_progress.current, fit.epoch_loop.batch_progress
+    epoch: int = epochs.processed if trainer.max_steps == -1 else epochs.completed
+    saved_on_last_batch = (
+        batches.is_last_batch and batches.current.completed < batches.current.processed
+    )
+    settled = not fit.restarting or fit.epoch_loop.restarted_on_train_batch_end
+    return epoch + 1 if saved_on_last_batch and not settled else epoch
+
+
+def _lightning_call(loader: BaseLoader) -> _Call | None:
+    """The trainer whose loop calls a method of `loader`, with no one else's code in between."""
+    frame, cycling = inspect.currentframe(), False
+    while frame := frame and frame.f_back:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_LIGHTNING):
+            cycling |= frame.f_code.co_name == "__next__"
+            if ".loops." in module and hasattr(loop := frame.f_locals.get("self"), "trainer"):
+                return _Call(loop.trainer, cycling)
+        elif module != __name__ and not _is_method_of(loader, frame.f_code):
+            break
+    return None
+
+
+def _is_method_of(loader: BaseLoader, code: Any) -> bool:
+    methods = (vars(kind).get(code.co_name) for kind in type(loader).__mro__)
+    return any(getattr(method, "__code__", None) is code for method in methods)
+
+
+def _length(loader: BaseLoader) -> float:
+    try:
+        return len(loader)
+    except TypeError:
+        return math.inf
