@@ -20,7 +20,7 @@ from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 from nvidia.dali.tensors import TensorListCPU
 
 from dali_adapters.core._graph import internals
-from dali_adapters.core._graph.compat.seeds import operator_seeds
+from dali_adapters.core._graph.compat.debug.seeds import operator_seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
 
@@ -360,3 +360,18 @@ def test_an_interception_gives_the_state_that_auto_aug_never_passes():
     assert seeds == [None, 4]
     folder = Path(trivial_augment.__file__).parent
     assert not any("_random_state" in file.read_text() for file in folder.rglob("*.py"))
+
+
+def test_the_condition_stack_is_deeper_inside_a_branch():
+    seen = []
+
+    @dali.pipeline_def(batch_size=1, num_threads=1, device_id=None, enable_conditionals=True)
+    def pipeline():
+        x = fn.random.coin_flip()
+        seen.append((Pipeline.current()._condition_stack.stack_depth(), internals.inside_branch()))
+        if x:
+            seen.append(internals.inside_branch())
+        return x
+
+    pipeline()
+    assert seen == [(1, False), True]

@@ -11,7 +11,7 @@ PROGRAM = """
         lambda: core.Loader(range(3), batch_size=2, graph=lambda sample: sample),
         lambda: core.vision.decode(b"", 8),
         lambda: core.Pipeline,
-        lambda: core.eager,
+        lambda: core.eager.resize,
     ):
         try:
             attempt()
@@ -28,6 +28,6 @@ def test_a_loader_works_and_what_needs_dali_says_so(run_script):
         "`graph`",
         "vision.decode",
         "dali_adapters.core.Pipeline",
-        "dali_adapters.core.eager",
+        "eager",
     ]
     assert all("pip install nvidia-dali-cuda120" in error for error in errors)

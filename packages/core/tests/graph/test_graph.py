@@ -41,6 +41,11 @@ def test_an_untouched_field_never_enters_dali():
     assert batch["raw"] == [b"ab", b"ab"]
 
 
+def test_a_type_that_dali_lacks_is_blamed_on_the_field_and_not_on_a_sample():
+    with pytest.raises(TypeError, match=r'^field "z" is complex128, which DALI'):
+        list(Loader([{"z": 1j}] * 2, graph=lambda s: fn.copy(s["z"]), batch_size=2, max_errors=9))
+
+
 def test_bytes_and_pil_images_are_nodes(picture):
     rows = [{"raw": b"abc"[:n], "image": picture(n, (6, 4))} for n in (0, 3)]
 
@@ -129,7 +134,8 @@ def test_gpu_operators_run_on_the_cpu(picture, encode):
         )
 
 
-def test_the_graph_may_branch_on_a_node():
+@pytest.mark.parametrize("debug", [False, True])
+def test_the_graph_may_branch_on_a_node(debug):
     def graph(sample):
         if sample["n"] > 1:  # noqa: SIM108 - the statement is what is tested
             x = sample["x"] * 10
@@ -137,7 +143,7 @@ def test_the_graph_may_branch_on_a_node():
             x = sample["x"]
         return x[0], sample["name"]
 
-    [(x, names)] = Loader(ROWS[:4], graph=graph, batch_size=4)
+    [(x, names)] = Loader(ROWS[:4], graph=graph, batch_size=4, debug=debug)
     assert (x.tolist(), names) == ([0, 1, 20, 30], ["s0", "s1", "s2", "s3"])
 
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from . import vision
+from . import eager, vision
 from ._arrays.classify import ArrayInfo, classify
 from ._arrays.convert import convert
 from ._arrays.streams import infer_stream
@@ -21,7 +21,6 @@ from ._source.image_folder import image_folder
 from ._stats import Stats
 
 if TYPE_CHECKING:
-    from . import eager
     from ._graph.compat.definition import pipeline_def
     from ._graph.compat.external_source import external_source
     from ._graph.compat.pipeline import Pipeline
@@ -55,7 +54,6 @@ _ON_DALI = {
     "Pipeline": "._graph.compat.pipeline",
     "pipeline_def": "._graph.compat.definition",
     "external_source": "._graph.compat.external_source",
-    "eager": ".eager",
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.
@@ -64,5 +62,4 @@ if not TYPE_CHECKING:  # A type checker would take every misspelt name for one o
         if name not in _ON_DALI:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         require_dali(f"{__name__}.{name}")
-        module = import_module(_ON_DALI[name], __name__)
-        return module if name == "eager" else getattr(module, name)
+        return getattr(import_module(_ON_DALI[name], __name__), name)

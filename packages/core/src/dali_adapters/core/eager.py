@@ -24,7 +24,7 @@ def rng_state(seed: int | None = None) -> _Any:
     seed and the same calls give the same results. Its readers are seeded from it too.
     """
     _require_dali("eager")
-    from ._graph.eager import random_operators
+    from ._graph.eager.operators import random_operators
 
     return random_operators(seed)
 
@@ -35,7 +35,7 @@ def arithmetic(enabled: bool = True) -> _AbstractContextManager[_Any]:
     The call switches at once. Used in a ``with``, it puts the earlier setting back at the end.
     """
     _require_dali("eager")
-    from ._graph.arithmetic import switch
+    from ._graph.eager.arithmetic import switch
 
     scope = _ExitStack()
     scope.callback(switch, switch(bool(enabled)))
@@ -45,7 +45,7 @@ def arithmetic(enabled: bool = True) -> _AbstractContextManager[_Any]:
 @_cache
 def _operators() -> _Any:
     _require_dali("eager")
-    from ._graph.eager import Operators
+    from ._graph.eager.operators import Operators
 
     return Operators()
 

@@ -16,6 +16,6 @@ def wait_for_stream(handle: int, gpu: int) -> None:
 def pipeline_twin(pipeline: Any) -> Any:
     """A new pipeline that gives the same batches from the start; None if Python feeds this one."""
     require_dali("a pipeline")
-    from .compat.twin import twin_of
+    from .compat.pipeline import twin_of
 
     return twin_of(pipeline)

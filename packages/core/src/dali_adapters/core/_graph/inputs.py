@@ -12,6 +12,12 @@ from .._errors import GraphFailure
 _BYTES = (bytes, bytearray, memoryview)
 
 
+def dali_has(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is one of DALI's types."""
+    is_extension = dtype.isbuiltin == 2  # Such as bfloat16.
+    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and not is_extension
+
+
 def enters_graph(column: Column) -> bool:
     """Whether the graph sees `column` as a DataNode."""
     return isinstance(column, (np.ndarray, Ragged)) or any(
@@ -26,21 +32,24 @@ def layout_of(column: Column) -> str | None:
 
 def feedable(name: str, column: Column) -> Any:
     """`column` as an array, or as a list of arrays."""
-    if isinstance(column, np.ndarray):
-        return column
-    try:
-        return [_feedable_leaf(name, leaf) for leaf in column]
-    except Exception as error:
-        raise GraphFailure(error) from None
+    if not isinstance(column, (np.ndarray, Ragged)):
+        try:
+            return [_as_array(name, leaf) for leaf in column]
+        except Exception as error:
+            raise GraphFailure(error) from None
+    if not dali_has(dtype := column[0].dtype):
+        raise TypeError(
+            f"{describe(name)} is {dtype}, which DALI's operators do not take; convert it in "
+            "`read`, or return it from `graph` untouched"
+        )
+    return column
 
 
-def _feedable_leaf(name: str, leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf
+def _as_array(name: str, leaf: Any) -> Any:
     if isinstance(leaf, _BYTES):
         return np.frombuffer(leaf, np.uint8)
     if isinstance(leaf, Image.Image):
-        # As arrays, these modes would pass for gray or RGBA.
+        # As arrays, these modes would pass for RGBA or RGB.
         image = leaf.convert("RGB") if leaf.mode in ("CMYK", "YCbCr") else leaf
         return np.atleast_3d(np.asarray(image))
     raise TypeError(

@@ -206,6 +206,12 @@ def register_nodes(values: list[Any]) -> None:
     _conditionals.register_data_nodes([value for value in values if isinstance(value, DataNode)])
 
 
+def inside_branch() -> bool:
+    """Whether the operators that are added now run only for the samples that take some branch."""
+    stack = Pipeline.current()._condition_stack
+    return stack is not None and bool(stack.stack_depth() > 1)
+
+
 def needs_conditionals(error: Exception) -> bool:
     """Whether a graph failed only because it branches on a DataNode."""
     return "enable_conditionals" in str(error) or "conditionals were not enabled" in str(error)

@@ -42,7 +42,7 @@ class Program:
     ) -> None:
         self.batch_size = batch_size
         self.gpu = gpu
-        self.definition = Pipeline(batch_size, num_threads=1, device_id=gpu)
+        self.definition = internals.QuietPipeline(batch_size, num_threads=1, device_id=gpu)
         self._draws: dict[str, tuple[str, int]] = {}
         self._numbers = itertools.count() if numbers is None else iter(numbers)
         with self.defining():
@@ -158,7 +158,9 @@ def _build(task: Task, threads: int) -> Pipeline:
             'that; start processes with the "spawn" method, or close loaders before forking'
         )
     program = task.program
-    pipeline = Pipeline(program.batch_size, threads, program.gpu, prefetch_queue_depth=1)
+    pipeline = internals.QuietPipeline(
+        program.batch_size, threads, program.gpu, prefetch_queue_depth=1
+    )
     pipeline.set_outputs(*task.nodes)
     for sink in task.sinks:
         pipeline.add_sink(sink)

@@ -16,7 +16,7 @@ from .._collate.structure import StructureError
 from .._errors import GraphFailure
 from .._read.threads import Workers
 from .._stats import Timers
-from .debug import inspectable_nodes
+from .debug import debug_node_class
 from .images.host import Resources
 from .inputs import feedable
 from .outputs import output_columns
@@ -149,6 +149,7 @@ class GraphStage:
         tracer = Tracer(program, batch)
         stage = GraphStage(self._graph, self._gpu, self._threads, Workers(0), Buffers(), Timers())
 
+        # A value depends only on the batch and its place, so it is what the whole graph computes.
         def evaluate(node: DataNode) -> Any:
             task = program.computing([node], side_effects=False)
             try:
@@ -156,4 +157,4 @@ class GraphStage:
             except GraphFailure as failure:
                 raise failure.error from None
 
-        return tracer.trace(function, self._graph.padded, inspectable_nodes(evaluate))
+        return tracer.trace(function, self._graph.padded, debug_node_class(evaluate))

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
 from .._collate.batch import Batch
@@ -79,7 +79,7 @@ class Tracer:
     def column_of(self, node: DataNode) -> int | None:
         """The number of the column that `node` is, if it is one and all its rows are in play."""
         number = self._host_value(node)
-        if number is None or number >= len(self._batch.columns) or _inside_branch():
+        if number is None or number >= len(self._batch.columns) or internals.inside_branch():
             return None
         return number
 
@@ -128,11 +128,6 @@ class Tracer:
             return Route("constant", leaf)
         outputs.append(leaf.cpu() if to_host and leaf.device == "gpu" else leaf)
         return Route("output", len(outputs) - 1)
-
-
-def _inside_branch() -> bool:
-    stack = Pipeline.current()._condition_stack
-    return stack is not None and bool(stack.stack_depth() > 1)
 
 
 def with_conditionals_if_needed(

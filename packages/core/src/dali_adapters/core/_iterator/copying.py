@@ -25,10 +25,10 @@ def copy_into(
     if the framework exposes no stream, it blocks.
     """
     from .._graph import internals
-    from .._graph.compat import delivery
+    from .._graph.compat import handoff
 
     gpu = adapter.gpu_of(target)
-    found = (*delivery.describe_tensor(source), _place(delivery.gpu_of(source)))
+    found = (*handoff.describe_tensor(source), _place(delivery.gpu_of(source)))
     wanted = (tuple(shape), dtype, _place(gpu))
     for what, theirs, ours in zip(("shape", "type", "device"), found, wanted, strict=True):
         if theirs != ours:
@@ -44,7 +44,7 @@ def copy_into(
             # Work that is queued there may still use the target's memory.
             internals.wait_for_stream(current, gpu)
     if 0 not in wanted[0]:
-        delivery.copy_out(source, address, stream)
+        handoff.copy_out(source, address, stream)
 
 
 def _place(gpu: int | None) -> str:

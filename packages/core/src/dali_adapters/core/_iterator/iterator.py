@@ -63,29 +63,29 @@ class PipelineIterator:
             raise ValueError(f'auto_reset is {auto_reset!r}; pass True, False, "yes" or "no"')
         policy = resolve_policy(last_batch_policy, fill_last_batch)
         require_dali(type(self).__name__)
-        from .._graph.compat.delivery import Delivery
-        from .._graph.compat.epochs import Epochs
+        from .._graph.compat.handoff import Handoff
+        from .._graph.compat.stepper import Stepper
 
         self.output_map = output_map
         self.__names = None if output_map is None else list(output_map)
         self.__auto_reset = auto_reset in (True, "yes")
         self.__trim = trim
         self.__keeps_empty = bool(reader_name)
-        self.__epochs = Epochs(
+        self.__stepper = Stepper(
             list(pipelines) if isinstance(pipelines, (list, tuple)) else [pipelines],
-            Delivery(adapter, self.__names),
+            Handoff(adapter, self.__names),
             size=int(size),
             reader=reader_name,
             padded=last_batch_padded,
             policy=policy.name,
             prepare_first=prepare_first_batch,
         )
-        self.batch_size = self.__epochs.batch_size
-        if self.__epochs.counter.checkpointing:
+        self.batch_size = self.__stepper.batch_size
+        if self.__stepper.counter.checkpointing:
             # A subclass may define its own.
             for name in ("state_dict", "load_state_dict"):
                 if not hasattr(type(self), name):
-                    setattr(self, name, getattr(self.__epochs, name))
+                    setattr(self, name, getattr(self.__stepper, name))
 
     def assemble(self, batches: list[PipelineBatch]) -> Any:
         """What a step yields, given each pipeline's batch."""
@@ -94,13 +94,20 @@ class PipelineIterator:
 
     def __next__(self) -> Any:
         try:
-            shares = self.__epochs.step()
+            parts = self.__stepper.step()
         except StopIteration:
             if self.__auto_reset:
-                self.__epochs.reset()
+                self.__stepper.reset()
             raise
+        return self.__assembled(parts)
+
+    def peek(self) -> Any:
+        """The prepared first step, which is not used up."""
+        return self.__assembled(self.__stepper.peek())
+
+    def __assembled(self, parts: Sequence[Any]) -> Any:
         batches = []
-        for (structure, columns), rows, pad in shares:
+        for (structure, columns), rows, pad in parts:
             if pad and self.__trim:
                 if pad == rows and not self.__keeps_empty:
                     continue
@@ -113,29 +120,29 @@ class PipelineIterator:
         return self.__next__()
 
     def __iter__(self: _Self) -> _Self:
-        self.__epochs.reset()
+        self.__stepper.reset()
         return self
 
     def reset(self) -> None:
         """Start a new epoch. In mid-epoch this may run the rest of the present one first."""
-        self.__epochs.reset()
+        self.__stepper.reset()
 
     @property
     def size(self) -> int:
         """The samples in this epoch as NVIDIA's iterators count them, or -1 if unknown."""
-        return int(self.__epochs.counter.size)
+        return int(self.__stepper.counter.size)
 
     def __len__(self) -> int:
-        if not self.__epochs.is_sized:
+        if not self.__stepper.is_sized:
             raise TypeError("the iterator has no length; give it `reader_name` or `size`")
-        return len(self.__epochs.counter)
+        return len(self.__stepper.counter)
 
     def __bool__(self) -> bool:
         return True
 
     def checkpoints(self) -> list[bytes]:
         """A checkpoint for each pipeline, to pass as its `checkpoint` argument."""
-        return self.__epochs.checkpoints()
+        return self.__stepper.checkpoints()
 
     def __getattr__(self, name: str) -> Any:
         hint = ""

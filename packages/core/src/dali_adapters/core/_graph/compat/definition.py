@@ -42,7 +42,7 @@ def pipeline_def(fn: _Graph | None = None, **pipeline_kwargs: Any) -> Any:
             return internals.call_graph(pipeline, graph, *args, **for_graph)
 
         if debug:
-            from .debug import DebugPipeline
+            from .debug.pipeline import DebugPipeline
 
             return DebugPipeline(define, **for_pipeline)
         pipeline = Pipeline(**for_pipeline)

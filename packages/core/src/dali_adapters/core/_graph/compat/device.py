@@ -4,14 +4,13 @@ DALI refuses to fork the workers of a parallel external source once CUDA has sta
 is defined, and so needs the answer, before they are forked.
 """
 
-import ctypes
 import logging
 import subprocess
 import sys
 from functools import cache
 
 from .. import internals
-from ..availability import gpu_count
+from ..availability import gpu_count, has_driver
 
 _PROBE = """
 import ctypes
@@ -33,9 +32,7 @@ def has_gpu() -> bool:
 
 
 def _count_gpus() -> int:
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if not has_driver():
         return 0
     if internals.cuda_started():
         return gpu_count()

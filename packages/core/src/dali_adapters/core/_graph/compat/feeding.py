@@ -12,6 +12,7 @@ from ..._arrays.registry import adapter_for
 from ..._arrays.streams import infer_stream
 from ..._collate.leaves import as_array
 from .. import internals
+from ..inputs import dali_has
 
 TENSOR_LISTS = (TensorListCPU, TensorListGPU)
 _LEGACY_STREAM = 1  # How DLPack spells the default stream.
@@ -52,9 +53,7 @@ def are_plain(samples: Any) -> bool:
     """Whether all samples are NumPy arrays of one rank and one of DALI's types: the hot path."""
     if set(map(type, samples)) != {np.ndarray}:
         return False
-    return len({(array.dtype, array.ndim) for array in samples}) == 1 and _is_dalis(
-        samples[0].dtype
-    )
+    return len({(array.dtype, array.ndim) for array in samples}) == 1 and dali_has(samples[0].dtype)
 
 
 def settled(feed: Feed) -> Any:
@@ -96,16 +95,11 @@ def host_array(value: Any) -> NDArray[Any]:
     array = as_array(value)
     if array is None:
         raise TypeError(f"a {type(value).__name__} does not hold numbers; pass a numeric array")
-    if not _is_dalis(array.dtype):
+    if not dali_has(array.dtype):
         raise TypeError(
             f"DALI has no type {array.dtype}; convert the array, to float32 for example"
         )
     return np.asarray(array, order="C")
-
-
-def _is_dalis(dtype: np.dtype[Any]) -> bool:
-    is_extension = dtype.isbuiltin == 2  # Such as bfloat16.
-    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and not is_extension
 
 
 def _labelled(parts: list[Any], layout: str | None) -> list[Any]:

@@ -112,6 +112,12 @@ class Pipeline(internals.HookedPipeline):
                 if operator.is_fed and not operator.arguments.get("blocking")
             }
 
+    def _twin(self) -> "Pipeline | None":
+        twin = _copy_of_graph(self)
+        if twin:
+            twin.__outputs = self.__outputs
+        return twin
+
     # Feeding and running
 
     def feed_input(
@@ -224,3 +230,20 @@ def as_outputs(result: Any) -> tuple[Any, ...]:
 def has_iter_setup(pipeline: Any) -> bool:
     """Whether `pipeline` has an `iter_setup` of its own, which may feed it and end its epoch."""
     return getattr(pipeline.iter_setup, "__func__", None) is not dali.Pipeline.iter_setup
+
+
+def twin_of(pipeline: Any) -> Pipeline | None:
+    """A pipeline that gives the same batches from the start; None if Python code feeds this one."""
+    if not isinstance(pipeline, dali.Pipeline):
+        raise TypeError(f"expected a DALI Pipeline, but got a {type(pipeline).__name__}")
+    return pipeline._twin() if isinstance(pipeline, Pipeline) else _copy_of_graph(pipeline)
+
+
+def _copy_of_graph(pipeline: Any) -> Pipeline | None:
+    pipeline.build()
+    fed = has_iter_setup(pipeline) or any(op.is_source for op in internals.operators(pipeline))
+    if fed or pipeline.is_restored_from_checkpoint:
+        return None
+    executor = {"exec_async": True, "exec_pipelined": True, "exec_dynamic": True}
+    twin: Pipeline = Pipeline.deserialize(pipeline.serialize(), **executor)
+    return twin

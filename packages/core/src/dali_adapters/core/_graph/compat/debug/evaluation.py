@@ -1,7 +1,6 @@
 """Run each operator of a graph as soon as it is added."""
 
 import random
-import sys
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -12,43 +11,17 @@ from nvidia.dali.data_node import DataNode
 from nvidia.dali.experimental import dynamic
 from nvidia.dali.tensors import TensorListCPU, TensorListGPU
 
-from .. import internals
-from .feeding import contiguous
-from .objects import unpack
+from ... import internals
+from ...debug import debug_node_class
+from ..feeding import contiguous
+from ..objects import unpack
 from .seeds import operator_seeds
 
 # For each operator, a TensorList for each output, or a function that reads an external source.
 _values: WeakKeyDictionary[Any, list[Any] | Callable[[], list[Any]]] = WeakKeyDictionary()
 
 
-class DebugNode(DataNode):  # type: ignore[misc]
-    """A node that knows its batch. Conditionals tell nodes apart by `repr`, so that is DALI's."""
-
-    def get(self) -> Any:
-        """This step's batch: a TensorList, or a list if the field holds objects."""
-        return unpack(contiguous(batch_of(self)))
-
-    def gpu(self) -> "DebugNode":
-        """The same batch on the GPU, if the pipeline has one."""
-        return _as_debug(super().gpu())
-
-    def cpu(self) -> "DebugNode":
-        """The same batch on the CPU."""
-        return _as_debug(super().cpu())
-
-    def __str__(self) -> str:
-        return str(self.get())
-
-    def __format__(self, spec: str) -> str:
-        # DALI's conditionals format every node that they touch, for a log that is off.
-        from_dali = sys._getframe(1).f_globals.get("__name__", "").startswith("nvidia.dali.")
-        return format(repr(self) if from_dali else str(self), spec)
-
-
-def _as_debug(node: Any) -> DebugNode:
-    node.__class__ = DebugNode
-    debug: DebugNode = node
-    return debug
+DebugNode = debug_node_class(lambda node: unpack(contiguous(batch_of(node))))
 
 
 def set_values(operator: internals.LiveOperator, values: Any) -> None:

@@ -7,12 +7,12 @@ from typing import Any
 
 from nvidia import dali
 
-from ..._arrays.classify import array_info
-from .. import internals
+from ...._arrays.classify import array_info
+from ... import internals
+from ..feeding import TENSOR_LISTS, Feed, owned, packed, prepare
+from ..nesting import Outputs
+from ..pipeline import Pipeline, as_outputs
 from .evaluation import DebugNode, Evaluator, batch_of, set_values
-from .feeding import TENSOR_LISTS, Feed, owned, packed, prepare
-from .nesting import Outputs
-from .pipeline import Pipeline, as_outputs
 
 
 class _StartOver(BaseException):
@@ -116,6 +116,9 @@ class DebugPipeline(Pipeline):
     def serialize(self, *args: Any, **kwargs: Any) -> bytes:
         """Refused: there is no fixed graph."""
         raise RuntimeError("a pipeline in debug mode has no fixed graph; turn `debug` off")
+
+    def _twin(self) -> None:
+        """Python code runs at every step, so there is none."""
 
     # One step
 

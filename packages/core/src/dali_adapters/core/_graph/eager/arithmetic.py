@@ -8,9 +8,9 @@ import numpy as np
 from nvidia.dali import types
 from nvidia.dali.experimental import dynamic
 
-from .._arrays.classify import array_info
-from .compat.feeding import TENSOR_LISTS, prepare, settled
-from .eager import constant, evaluate
+from ..._arrays.classify import array_info
+from ..compat.feeding import TENSOR_LISTS, prepare, settled
+from .operators import constant, evaluate
 
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _SHIFTS = ("lshift", "rshift")

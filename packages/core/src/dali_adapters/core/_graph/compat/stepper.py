@@ -17,7 +17,7 @@ from .restart import Restart, reopen_sources, restart_of
 _STATE_VERSION = 1
 
 
-class Share(NamedTuple):
+class Part(NamedTuple):
     """One pipeline's part of a step."""
 
     outputs: Any
@@ -26,7 +26,7 @@ class Share(NamedTuple):
     """How many rows at the end are not part of the epoch, under PARTIAL."""
 
 
-class Epochs:
+class Stepper:
     """The position of some pipelines in their epoch.
 
     `convert(pipeline, outputs)` is called while the outputs are valid, and gives what is kept.
@@ -60,7 +60,7 @@ class Epochs:
         self._started = self._ended = False
         self._resuming = any(p.is_restored_from_checkpoint for p in self._pipelines)
         self._at_start = self.counter.checkpoints() if self.counter.checkpointing else None
-        self._first: list[Share] | None = None
+        self._first: list[Part] | None = None
         if self._prepare_first:
             try:
                 self._first = self._next_step()
@@ -70,11 +70,17 @@ class Epochs:
                     f"LastBatchPolicy.DROP a shard has fewer than {self.batch_size} samples"
                 ) from None
 
-    def step(self) -> list[Share]:
+    def step(self) -> list[Part]:
         """The next step. Raises StopIteration from the end of an epoch until `reset`."""
         self._started, self._at_start = True, None
         first, self._first = self._first, None
         return first or self._next_step()
+
+    def peek(self) -> list[Part]:
+        """The prepared first step, which stays the next one."""
+        if self._first is None:
+            raise RuntimeError("peek() needs prepare_first_batch=True, and no step taken yet")
+        return self._first
 
     def reset(self) -> None:
         """Go to the start of an epoch, unless already there."""
@@ -82,7 +88,7 @@ class Epochs:
             self.counter.reset()
             self._started = self._ended = False
 
-    def _next_step(self) -> list[Share]:
+    def _next_step(self) -> list[Part]:
         resuming, self._resuming = self._resuming, False
         try:
             return self._run(self._convert)
@@ -94,7 +100,7 @@ class Epochs:
         self._ended = False
         return self._run(self._convert)
 
-    def _run(self, convert: Callable[[Any, Any], Any]) -> list[Share]:
+    def _run(self, convert: Callable[[Any, Any], Any]) -> list[Part]:
         if self._ended:
             raise StopIteration
         try:
@@ -109,7 +115,7 @@ class Epochs:
             if self.counter.overrun < 0:  # The source ended before `size` was reached.
                 self.counter.settle()
             raise
-        return list(map(Share, kept, rows, self._padding(rows)))
+        return list(map(Part, kept, rows, self._padding(rows)))
 
     def _padding(self, rows: list[int]) -> list[int]:
         full = self.batch_size

@@ -17,7 +17,7 @@ from .feeding import TENSOR_LISTS
 from .objects import Objects, unpack
 
 
-class Delivery:
+class Handoff:
     """Turns outputs into native columns, in a dict with an entry for each name."""
 
     def __init__(self, adapter: Adapter, names: Sequence[str] | None) -> None:

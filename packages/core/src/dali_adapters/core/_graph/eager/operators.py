@@ -12,11 +12,11 @@ from nvidia.dali import fn, types
 from nvidia.dali.experimental import dynamic
 from nvidia.dali.tensors import TensorListGPU
 
-from .._arrays.classify import array_info
-from .._arrays.host import to_numpy
-from . import internals
-from .availability import gpu_count
-from .compat.feeding import TENSOR_LISTS, contiguous, packed, prepare, settled
+from ..._arrays.classify import array_info
+from ..._arrays.host import to_numpy
+from .. import internals
+from ..availability import gpu_count
+from ..compat.feeding import TENSOR_LISTS, contiguous, packed, prepare, settled
 
 _REFUSED = {
     "seed": "take the operator from eager.rng_state(seed)",

@@ -1,0 +1,1 @@
+"""``pipeline_def(debug=True)``: the graph function runs at every step, on real values."""

@@ -1,0 +1,1 @@
+"""`eager`: DALI's operators, run at once on a batch."""
