@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dali_adapters.core._graph import eager
 from dali_adapters.core._graph.compat import device
+from dali_adapters.core._graph.eager import operators
 
 
 @pytest.fixture(autouse=True)
 def without_gpu(monkeypatch):
     """These tests check the CPU path, also on a machine that has a GPU."""
     monkeypatch.setattr(device, "has_gpu", lambda: False)
-    monkeypatch.setattr(eager, "gpu_count", lambda: 0)
+    monkeypatch.setattr(operators, "gpu_count", lambda: 0)
 
 
 @pytest.fixture(scope="session")
