@@ -87,8 +87,8 @@ def main() -> None:
     arguments = parser.parse_args()
 
     mesh = Mesh(np.array(jax.devices()), ("data",))
-    rows = NamedSharding(mesh, PartitionSpec("data"))
-    everywhere = NamedSharding(mesh, PartitionSpec())
+    rows = NamedSharding(mesh, PartitionSpec("data"))  # type: ignore[no-untyped-call]
+    everywhere = NamedSharding(mesh, PartitionSpec())  # type: ignore[no-untyped-call]
     # "drop" and "pad" give every batch one shape, so each jitted function compiles once.
     loader = partial(Loader, batch_size=32, sharding=rows)
     with (

@@ -96,9 +96,10 @@ def test_a_mesh_of_local_devices_still_shards_by_process(seen):
         ("varying", r'field "words" has the shape \(4, 2\).*needs \(4, 1\)'),
         ("skips", 'max_errors.*last_batch="pad"'),
         ("shard", "several processes hold the same rows"),
+        ("no seed", "pass the same `seed`"),
     ],
 )
-def test_shapes_that_could_differ_between_processes_are_refused_in_both(seen, case, message):
+def test_what_could_differ_between_processes_is_refused_in_both(seen, case, message):
     assert all(re.search(message, each["refusals"][case]) for each in seen)
 
 
@@ -108,3 +109,7 @@ def test_whole_steps_need_no_padding(seen):
 
 def test_the_decorator_numbers_its_pipelines_across_processes(seen):
     assert whole(*(each["iterator"] for each in seen)).tolist() == [[n, 4] for n in range(4)]
+
+
+def test_one_pipeline_in_each_process_fills_all_devices(seen):
+    assert whole(*(each["one pipeline"] for each in seen)).tolist() == [0, 10, 1, 11]

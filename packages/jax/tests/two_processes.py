@@ -8,8 +8,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from dali_adapters.core import external_source
-from dali_adapters.jax import Loader, data_iterator
+from dali_adapters.core import external_source, pipeline_def
+from dali_adapters.jax import DALIGenericIterator, Loader, data_iterator
 
 rank, address = int(sys.argv[1]), sys.argv[2]
 early = Loader(range(10), batch_size=3)
@@ -93,5 +93,12 @@ def numbered(shard_id, num_shards):
 
 
 seen["iterator"] = shards(next(numbered(batch_size=4))["x"])
+single = pipeline_def(lambda: external_source(lambda: np.array([rank, rank + 10], np.int32)))
+pipeline = single(batch_size=2, num_threads=1, device_id=None)
+seen["one pipeline"] = shards(next(DALIGenericIterator(pipeline, ["x"], sharding=ROWS))["x"])
+try:
+    data_iterator(numbered.__wrapped__, ["x"], sharding=SHARDINGS["replicated"])(batch_size=1)
+except ValueError as error:
+    seen["refusals"]["no seed"] = str(error)
 print(json.dumps(seen), flush=True)
 jax.distributed.shutdown()

@@ -80,6 +80,6 @@ def _local_device(gpu: int | None) -> Any:
     devices = {first_gpu([device]): device for device in jax.local_devices()}
     if gpu not in devices:
         raise ValueError(
-            f"this process's JAX has no GPU {gpu}, only {list(devices.values())}; choose one of those"
+            f"JAX has no GPU {gpu} in this process; choose one of {jax.local_devices()}"
         )
     return devices[gpu]

@@ -17,7 +17,7 @@ class Layout:
     def __init__(self, sharding: Sharding) -> None:
         self.sharding = sharding
         # With a row for each device, every way to cut them comes out even.
-        slices = self._for(1).devices_indices_map((len(sharding.device_set),))
+        slices: Any = self._for(1).devices_indices_map((len(sharding.device_set),))
         starts = {device: index[0].start or 0 for device, index in slices.items() if index}
         # Blocks are numbered by their first device, as NVIDIA's iterator numbers its pipelines.
         by_id = sorted(starts, key=lambda device: device.id)
@@ -55,7 +55,7 @@ class Layout:
         if sharding.is_fully_addressable:
             return jax.device_put(rows, sharding)
         shape = (len(rows) * self.world, *rows.shape[1:]) if rows.ndim else ()
-        return jax.make_array_from_process_local_data(sharding, rows, shape)
+        return jax.make_array_from_process_local_data(sharding, rows, shape)  # type: ignore[no-untyped-call]
 
     def from_blocks(self, blocks: Sequence[Any]) -> Any:
         """The whole array, given each of `local_blocks`. One that is on its device stays there."""
