@@ -25,7 +25,7 @@ def convert(tree: Any, framework: str, *, copy: bool = True) -> Any:
     one side is immutable; an array that cannot be shared raises `ValueError`.
     """
     target = get_adapter(framework)
-    return map_fields(partial(_field, target, copy), tree, lists=True)
+    return target.finish(map_fields(partial(_field, target, copy), tree, lists=True))
 
 
 def _field(target: Adapter, copy: bool, name: str, value: Any) -> Any:

@@ -143,7 +143,7 @@ class AdapterSuite:
         with Loader(samples, batch_size=3) as loader:
             [batch] = loader
         np.testing.assert_array_equal(batch, [_row(row) for row in range(3)])
-        self._assert_rows(*self._batches(samples, batch_size=3), range(3))
+        self._assert_rows(self._batches(samples, batch_size=3)[0], range(3))
 
     def test_convert_copies_in_both_directions(self) -> None:
         original = _row(1, _LONG)
