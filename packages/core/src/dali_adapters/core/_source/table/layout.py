@@ -132,7 +132,9 @@ def _refuse_lost_rows(above: Sequence[Row], data: Sequence[Row], path: int, exis
     for row in above:
         cell = row.cell(path)
         if _is_path_heading(cell):
-            below_header = row.width >= data[0].width and not is_comment(row, exists)
+            # "Photos" may well start a title, but hardly one that goes on with "Label".
+            sure = not _key(cell).endswith("s") or any(_LABEL.match(_key(c)) for c in row.cells)
+            below_header = sure and row.width >= data[0].width and not is_comment(row, exists)
             continue
         is_rule = not "".join(row.cells).strip("-=:")
         if is_rule or is_comment(row, exists) or _is_numbered(row):
