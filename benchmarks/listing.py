@@ -45,12 +45,12 @@ def make_data(root: Path, count: int) -> None:
 
 
 def measure(listing: Callable[[], Sized], count: int) -> Cost:
-    """The best of three times, and, apart since tracing is slow, the memory."""
+    """The least CPU time of three runs, and the memory of a fourth, since tracing is slow."""
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = time.process_time()
         listing()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     tracemalloc.start()
     source = listing()
     kept, peak = tracemalloc.get_traced_memory()
@@ -79,7 +79,7 @@ def main() -> int:
     small = large // 10
     few, many = measure_all(small), measure_all(large)
 
-    print(f"{'':<16}{'entries':>10}{'seconds':>10}{'peak MiB':>10}{'kept MiB':>10}")
+    print(f"{'':<16}{'entries':>10}{'CPU s':>10}{'peak MiB':>10}{'kept MiB':>10}")
     worst = 0.0
     for name in few:
         growth = [after / before for before, after in zip(few[name], many[name], strict=True)]
