@@ -130,7 +130,7 @@ def test_with_a_gpu_nothing_falls_back(monkeypatch):
 
 @pytest.mark.parametrize(("started", "count"), [(False, 3), (True, 5)])
 def test_looking_for_a_gpu_does_not_start_cuda_in_this_process(monkeypatch, started, count):
-    monkeypatch.setattr(device.ctypes, "CDLL", lambda name: None)
+    monkeypatch.setattr(device, "has_driver", lambda: True)
     monkeypatch.setattr(internals, "cuda_started", lambda: started)
     monkeypatch.setattr(device, "gpu_count", lambda: 5)
     monkeypatch.setattr(device, "_PROBE", "print(3)")
