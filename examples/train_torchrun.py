@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace, device: torch.device) -> None:
         if arguments.checkpoint and arguments.checkpoint.exists():
             for name, state in torch.load(arguments.checkpoint, map_location=device).items():
                 parts[name].load_state_dict(state)
-        model = nn.parallel.DistributedDataParallel(net)
+        model: nn.Module = nn.parallel.DistributedDataParallel(net)
 
         for epoch in range(loader.state_dict()["epoch"], arguments.epochs):
             model.train()

@@ -82,9 +82,10 @@ def load(loader: BaseLoader, state: Mapping[str, Any]) -> None:
     _trainings[loader] = _Training(loaded=dict(state))
     fit = call.trainer.fit_loop
     batches = fit.epoch_loop.batch_progress
-    steps = _length(loader)
+    steps, combined = _length(loader), fit._combined_loader
+    epoch_steps = (min if combined._mode == "min_size" else max)(combined.limits)
     # With another batch size or number of ranks, the saved count would end the epoch too soon.
-    if steps != math.inf and fit._combined_loader.limits == [steps]:
+    if steps == epoch_steps != math.inf:
         if state["position"]:
             batches.current.increment_by(steps - loader.remaining() - batches.current.processed)
         elif batches.is_last_batch:
@@ -114,9 +115,7 @@ def _seek(loader: BaseLoader, training: _Training, trainer: Any) -> bool:
     """Move the loader to where the trainer stands. False if nothing is left of its epoch."""
     fit = trainer.fit_loop
     batches = fit.epoch_loop.batch_progress
-    # A loader that is cycled takes a new epoch number, and so a new order, for each pass.
-    ratio = trainer.num_training_batches / _length(loader)
-    passes = max(1, math.ceil(ratio)) if math.isfinite(ratio) else 1
+    passes = _passes(loader, fit)
     epoch = 0 if trainer.overfit_batches else _coming_epoch(trainer) * passes
     state, training.loaded = training.loaded, None
     training.recent.clear()
@@ -138,6 +137,14 @@ def _seek(loader: BaseLoader, training: _Training, trainer: Any) -> bool:
     return True
 
 
+def _passes(loader: BaseLoader, fit: Any) -> int:
+    """How often a longer loader makes this one start in an epoch. Each pass gets its own number."""
+    combined = fit._combined_loader
+    cycled = combined._mode == "max_size_cycle" and len(combined.flattened) > 1
+    ratio = fit.max_batches / max(_length(loader), 1)
+    return max(1, math.ceil(ratio)) if cycled and math.isfinite(ratio) else 1
+
+
 def _coming_epoch(trainer: Any) -> int:
     """What `current_epoch` is at the next batch. A stream is fetched from before it is settled."""
     fit = trainer.fit_loop
@@ -157,8 +164,9 @@ def _lightning_call(loader: BaseLoader) -> _Call | None:
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_LIGHTNING):
             cycling |= frame.f_code.co_name == "__next__"
-            if ".loops." in module and hasattr(loop := frame.f_locals.get("self"), "trainer"):
-                return _Call(loop.trainer, cycling)
+            loop = frame.f_locals.get("self") if ".loops." in module else None
+            if trainer := getattr(loop, "trainer", None):
+                return _Call(trainer, cycling)
         elif module != __name__ and not _is_method_of(loader, frame.f_code):
             break
     return None
