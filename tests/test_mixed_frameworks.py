@@ -3,8 +3,7 @@
 import itertools
 import json
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import jax
@@ -159,8 +158,10 @@ def test_convert_lets_no_integer_overflow():
         convert({"id": torch.tensor([2**40 + 5])}, "jax")
 
 
-def test_a_jax_student_learns_from_a_torch_teacher():
-    example = Path(__file__).parents[1] / "examples" / "distil_torch_to_jax.py"
-    command = [sys.executable, example, "--epochs", "6"]
-    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) > 80  # Chance is 25.
+def test_a_jax_student_learns_from_a_torch_teacher(monkeypatch, capsys):
+    examples = Path(__file__).parents[1] / "examples"
+    monkeypatch.syspath_prepend(examples)
+    monkeypatch.setattr("sys.argv", ["", "--epochs", "6"])
+    runpy.run_path(str(examples / "distil_torch_to_jax.py"), run_name="__main__")
+    scores = re.findall(r"accuracy ([\d.]+)%", capsys.readouterr().out)
+    assert float(scores[-1]) > 80  # Chance is 25.
