@@ -64,7 +64,7 @@ def test_a_context_for_another_shard_needs_an_explicit_one():
 
 
 WORKER = """
-import json, sys, warnings
+import json, sys, time, warnings
 import tensorflow as tf
 from dali_adapters.tf import Loader
 
@@ -87,10 +87,15 @@ by_function = run(strategy.distribute_datasets_from_function(loader.dataset))
 with warnings.catch_warnings(record=True) as caught:
     plain = run(strategy.experimental_distribute_dataset(loader.dataset()))
 print(json.dumps([by_function, plain, [str(w.message) for w in caught], loader.state_dict()]))
+
+# Exit while tf.data is still prefetching. Starting TensorFlow once more would take seconds.
+slow = Loader(range(8), batch_size=1, shard=(0, 1), after=lambda x: time.sleep(0.01) or x)
+prefetching = iter(slow.dataset().repeat().prefetch(100))
+next(prefetching)
 """
 
 
-def test_two_workers_take_their_own_shards_in_whole_batches(monkeypatch):
+def test_two_workers_take_their_own_shards_in_whole_batches_and_exit_cleanly(monkeypatch):
     monkeypatch.delenv("TF_CONFIG", raising=False)
     monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:

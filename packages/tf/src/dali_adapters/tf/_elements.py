@@ -10,6 +10,7 @@ import tensorflow as tf
 from dali_adapters.core.adapter import Structure, describe
 
 from ._adapter import feeding_a_dataset
+from ._exit import delaying_exit
 from ._fields import Form, Values, carriers, form_of, infer_spec, pack, unpack, values_of
 
 Batches = Generator[Any, None, None]
@@ -37,7 +38,7 @@ class Elements:
         def generate() -> Iterator[Any]:
             with closing(batches()) as source:
                 while True:
-                    with feeding_a_dataset():
+                    with delaying_exit(), feeding_a_dataset():
                         try:
                             fields = self._values(next(source))
                         except StopIteration:
