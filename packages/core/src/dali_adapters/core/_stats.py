@@ -88,6 +88,11 @@ class Timers:
         self.waited += waited
         self.seconds += waited
 
+    def background(self) -> float:
+        """The work so far in the stages that can run ahead."""
+        stages = self._stages
+        return stages["read"] + stages["collate"] + stages["graph"]
+
     def snapshot(self) -> Stats:
         """The totals so far."""
         return Stats(self.samples, self.seconds, self.waited, dict(self._stages))

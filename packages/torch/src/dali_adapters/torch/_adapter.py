@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-import ml_dtypes
-import numpy as np
 import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
@@ -14,11 +12,11 @@ from dali_adapters.core.adapter import Adapter
 
 # Types that NumPy has only as extensions cross as integers of the same width.
 _EXTENSION_TYPES = {
-    torch.bfloat16: np.dtype(ml_dtypes.bfloat16),
-    torch.float8_e4m3fn: np.dtype(ml_dtypes.float8_e4m3fn),
-    torch.float8_e5m2: np.dtype(ml_dtypes.float8_e5m2),
+    "bfloat16": torch.bfloat16,
+    "float8_e4m3fn": torch.float8_e4m3fn,
+    "float8_e5m2": torch.float8_e5m2,
 }
-_TORCH_TYPES = {numpy: native for native, numpy in _EXTENSION_TYPES.items()}
+_EXTENSION_NAMES = {dtype: name for name, dtype in _EXTENSION_TYPES.items()}
 _BITS = {1: torch.int8, 2: torch.int16}
 
 
@@ -29,7 +27,7 @@ class TorchAdapter(Adapter):
     array_types = (torch.Tensor,)
 
     def from_numpy(self, array: NDArray[Any], gpu: int | None = None) -> torch.Tensor:
-        if dtype := _TORCH_TYPES.get(array.dtype):
+        if dtype := _EXTENSION_TYPES.get(array.dtype.type.__name__):
             tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
         else:
             tensor = torch.from_numpy(array)
@@ -40,8 +38,11 @@ class TorchAdapter(Adapter):
             return tensor.pin_memory().to(torch.device("cuda", gpu), non_blocking=True)
 
     def to_numpy(self, value: torch.Tensor) -> NDArray[Any]:
-        if dtype := _EXTENSION_TYPES.get(value.dtype):
-            return value.detach().view(_BITS[dtype.itemsize]).numpy(force=True).view(dtype)
+        if name := _EXTENSION_NAMES.get(value.dtype):
+            import ml_dtypes  # Slow to import, and seldom needed.
+
+            bits = value.detach().view(_BITS[value.element_size()]).numpy(force=True)
+            return bits.view(getattr(ml_dtypes, name))
         return value.numpy(force=True)
 
     def from_dlpack(self, tensor: Any) -> torch.Tensor:

@@ -3,16 +3,19 @@
 import math
 import weakref
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _ALIGNMENT = 64  # JAX and TensorFlow copy what is aligned to less.
-_SMALL = 64 * 1024  # Below this, malloc already recycles memory without page faults.
+SMALL = 64 * 1024  # Below this, malloc already recycles memory without page faults.
 _MOST_SPARE = 8
 
-_Block = NDArray[np.uint8]
+
+class _Block(NamedTuple):
+    memory: NDArray[np.uint8]
+    interface: dict[str, Any]
 
 
 class Buffers:
@@ -24,7 +27,7 @@ class Buffers:
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Like `numpy.empty`."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < _SMALL:
+        if size < SMALL:
             return np.empty(shape, dtype)
         lease = _Lease(self._block(size), self._spare)
         return np.asarray(lease).view(dtype).reshape(shape)
@@ -42,12 +45,13 @@ class Buffers:
                 block = spare.pop()
             except IndexError:
                 break
-            if block.size == size:
+            if block.memory.size == size:
                 return block
             spare.appendleft(block)
         raw = np.empty(size + _ALIGNMENT, np.uint8)
         start = -raw.ctypes.data % _ALIGNMENT
-        return raw[start : start + size]
+        memory = raw[start : start + size]
+        return _Block(memory, memory.__array_interface__)
 
 
 class _Lease:
@@ -56,7 +60,7 @@ class _Lease:
     __slots__ = ("__array_interface__", "_block", "_spare")
 
     def __init__(self, block: _Block, spare: deque[_Block]) -> None:
-        self.__array_interface__ = block.__array_interface__
+        self.__array_interface__ = block.interface
         self._block = block
         self._spare = weakref.ref(spare)
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batch import Column, Ragged
-from .buffers import Buffers
+from .buffers import SMALL, Buffers
 from .leaves import as_array, detach
 from .structure import StructureError, describe
 
@@ -113,7 +113,7 @@ class Field:
         if len(shapes) > 1:
             return Ragged(row.copy() for row in rows)
         shape = rows[0].shape
-        if not shape:
+        if not shape or rows[0].nbytes * len(rows) < SMALL:
             return np.array(rows, self._dtype)
         column = self._buffers.empty((len(rows), *shape), rows[0].dtype)
         np.concatenate(rows, out=column.reshape(len(rows) * shape[0], *shape[1:]))

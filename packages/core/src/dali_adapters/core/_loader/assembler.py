@@ -57,6 +57,10 @@ class Assembler:
     timers: Timers
     _last_good: tuple[int, Any] | None = None
 
+    def make(self, step: Step) -> Ready:
+        """Take a step through all stages."""
+        return self.start(step, self.read(step)())()
+
     def start(self, step: Step, samples: Any) -> Callable[[], Ready]:
         """Collate, and start the graph. The result finishes the batch, on any one thread."""
         if isinstance(samples, list) and Failure in map(type, samples):

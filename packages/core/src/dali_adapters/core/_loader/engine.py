@@ -24,6 +24,7 @@ from .._source.indexed import Indexed
 from .._stats import Timers
 from .assembler import Assembler, Collate, Ready
 from .lookahead import Lookahead
+from .pace import Pace
 
 if TYPE_CHECKING:
     from .._graph.stage import Graph
@@ -65,14 +66,16 @@ class Engine:
         self._pid = os.getpid()
         self._stopped = threading.Event()
         self._workers = Workers(setup.workers)
-        self._pulling, self._collating, self._finishing = (
-            Workers(min(setup.prefetch, 1)) for _ in range(3)
-        )
+        # A gather waits on memory or on the disk, so several at once are faster than one.
+        gathers = isinstance(setup.collate, Gatherer) and setup.collate.is_stateless
+        collators = max(setup.workers, 1) if gathers and not setup.graph else 1
+        self._pulling, self._collating, self._finishing = map(Workers, (1, collators, 1))
+        self._pace = Pace(setup.timers)
         self._processes = None
         self._graph = None
         # Small batches need a longer queue to give every worker a sample.
         for_workers = -(-setup.workers // setup.plan.schedule.batch_size)
-        self._lookahead = Lookahead(setup.plan, setup.prefetch and max(setup.prefetch, for_workers))
+        self._lookahead = Lookahead(setup.plan, max(setup.prefetch, for_workers))
         if setup.processes:
             self._processes = Processes()
         if setup.graph:
@@ -111,10 +114,14 @@ class Engine:
             raise RuntimeError("this iterator was made before a fork; make a new one with iter()")
         try:
             if not self._stopped.is_set():
+                if self._pace.is_racing() or not self.setup.prefetch:
+                    return self._lookahead.drain(self._assembler.make)
                 return self._lookahead.take(self._submit)
         except Exception:
             if not self._stopped.is_set():
                 raise
+        finally:
+            self._pace.leave()
         raise RuntimeError("the loader was closed in the middle of this epoch")
 
     def close(self) -> None:

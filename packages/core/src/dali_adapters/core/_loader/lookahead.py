@@ -49,10 +49,17 @@ class Lookahead:
             self._steps = _endless(self._plan, start) if overlap else self._plan.steps(start)
 
     def take(self, submit: Submit) -> Ready | None:
-        """Wait for the next batch."""
+        """Top the queue up, and wait for the next batch."""
         while len(self._queue) <= self._depth:
             self._queue.append(self._start_next(submit))
         return self._queue.popleft().future.result()
+
+    def drain(self, make: Callable[[Step], Ready]) -> Ready | None:
+        """The next batch, starting no other. Once the queue is empty, this thread makes it."""
+        if self._queue:
+            return self._queue.popleft().future.result()
+        step = next(self._steps, None)
+        return step and make(step)
 
     def _start_next(self, submit: Submit) -> _Pending:
         source, steps = self._plan.source, self._steps

@@ -26,6 +26,8 @@ def shuffled(positions: NDArray[np.int64], length: int, window: int, key: int) -
     A window of `length` or more gives a whole permutation.
     """
     window = min(window, length)
+    if _SORTED_WINDOW < window == length:
+        return _permuted(positions, 0, length, key)
     shift = key % window if window < length else 0
     numbers, rows = np.unique((positions + shift) // window, return_inverse=True)
     starts = np.maximum(numbers * window - shift, 0)
@@ -39,8 +41,7 @@ def shuffled(positions: NDArray[np.int64], length: int, window: int, key: int) -
     indices = np.empty_like(positions)
     for row, (start, stop) in enumerate(zip(starts.tolist(), stops.tolist(), strict=True)):
         inside = rows == row
-        permuted = _feistel(offsets[inside].astype(np.uint64), stop - start, derive_key(key, start))
-        indices[inside] = start + permuted.astype(np.int64)
+        indices[inside] = _permuted(offsets[inside], start, stop, key)
     return indices
 
 
@@ -62,6 +63,11 @@ def buffer_shuffled(items: Iterable[T], size: int, key: int) -> Iterator[T]:
 def _draws(key: int, block: int = 1024) -> Iterator[int]:
     for start in itertools.count(0, block):
         yield from scramble(np.arange(start, start + block, dtype=np.uint64), key).tolist()
+
+
+def _permuted(offsets: NDArray[np.int64], start: int, stop: int, key: int) -> NDArray[np.int64]:
+    permuted = _feistel(offsets.view(np.uint64), stop - start, derive_key(key, start))
+    return start + permuted.view(np.int64)
 
 
 def _feistel(values: Words, size: int, key: int) -> Words:

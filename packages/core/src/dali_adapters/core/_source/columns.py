@@ -53,6 +53,8 @@ class Gatherer:
         self._buffers = buffers
         fields = [Field(name, buffers) for name in self._structure.names]
         self._columns = list(zip(source._columns, fields, strict=True))
+        self.is_stateless = all(map(_is_dense, source._columns))
+        """Whether it learns nothing from one batch for the next, so that several can run at once."""
 
     def __call__(self, samples: Indices, indices: Indices) -> Batch:
         return Batch(self._structure, [self._gather(*column, samples) for column in self._columns])
