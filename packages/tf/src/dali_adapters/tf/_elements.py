@@ -94,6 +94,8 @@ def _options() -> tf.data.Options:
     # The source prefetches by itself, and counts a batch as delivered when tf.data takes it.
     options.experimental_optimization.inject_prefetch = False
     options.experimental_warm_start = False
+    # Dropping an iterator can wait for the autotuner to wake, which stalls an epoch's end.
+    options.autotune.enabled = False
     return options
 
 
