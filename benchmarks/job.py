@@ -61,7 +61,7 @@ def crop_box(height: int, width: int, rng: np.random.Generator | None) -> tuple[
     attempts = 100
     while rng and (attempts := attempts - 1):
         area = height * width * rng.uniform(*AREA)
-        ratio = math.exp(rng.uniform(*map(math.log, RATIO)))
+        ratio = math.exp(rng.uniform(math.log(RATIO[0]), math.log(RATIO[1])))
         h, w = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
         if h <= height and w <= width:
             return int(rng.integers(height - h + 1)), int(rng.integers(width - w + 1)), h, w

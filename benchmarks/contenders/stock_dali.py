@@ -56,10 +56,11 @@ def _decoded(job: Job) -> tuple[Any, Any]:
         files=job.files(), labels=job.labels().tolist(), random_shuffle=job.training, name="reader"
     )
     device = "mixed" if job.device == "cuda" else "cpu"
+    common = {"device": device, "jpeg_fancy_upsampling": True}  # The CPU's quality on a GPU too.
     if not job.training:
-        return fn.decoders.image(encoded, device=device), label
+        return fn.decoders.image(encoded, **common), label
     crop = {"random_area": AREA, "random_aspect_ratio": RATIO, "num_attempts": 100}
-    return fn.decoders.image_random_crop(encoded, device=device, **crop), label
+    return fn.decoders.image_random_crop(encoded, **common, **crop), label
 
 
 def _iterated(pipeline: Pipeline, plugin: str, **options: Any) -> Epoch:

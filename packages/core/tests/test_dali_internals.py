@@ -86,7 +86,6 @@ def first(pipe):
 
 def test_the_cuda_calls_exist():
     for call in (
-        backend.GetCUDACurrentDevice,
         backend.SetCUDACurrentDevice,
         backend.CUDAStreamSynchronize,
         TensorListCPU._as_gpu,
@@ -375,3 +374,18 @@ def test_the_condition_stack_is_deeper_inside_a_branch():
 
     pipeline()
     assert seen == [(1, False), True]
+
+
+def test_a_schema_tells_an_operators_traits():
+    # Through Name, OperatorName, HasRandomSeedArg, HasRandomStateArg, IsStateful and
+    # GetSupportedBackends.
+    reader, jitter = (
+        internals.traits_of(internals.schema_of(f)) for f in (fn.readers.file, fn.jitter)
+    )
+    assert reader == ("readers__File", "File", True, False, True, True)
+    assert jitter == ("Jitter", "Jitter", True, True, True, False)
+
+
+def test_gpu_tensors_tell_their_device_and_stream_and_take_a_layout():
+    for kind in (dali.tensors.TensorGPU, dali.tensors.TensorListGPU):
+        assert {"device_id", "stream", "set_layout", "as_cpu"} <= set(dir(kind))

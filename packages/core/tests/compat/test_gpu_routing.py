@@ -51,6 +51,7 @@ class Exporter:
         return 2, 1
 
     def __dlpack__(self, stream=None):
+        assert self.log.device == 1
         self.log.append(("export", stream))
         return capsule()
 
@@ -84,15 +85,21 @@ class Framework(Adapter):
         return Owned(value.gpu, address=8192)
 
 
+class Log(list):
+    device = None
+    """The GPU that is current."""
+
+
 @pytest.fixture
 def log(monkeypatch):
     """The calls that would reach CUDA, in order."""
-    calls = []
+    calls = Log()
 
     @contextmanager
     def on_device(gpu):
-        calls.append(("device", gpu))
+        before, calls.device = calls.device, gpu
         yield
+        calls.device = before
 
     monkeypatch.setattr(internals, "on_device", on_device)
     monkeypatch.setattr(internals, "wait_for_stream", lambda *a: calls.append(("wait", *a)))
@@ -110,6 +117,7 @@ def feed(log):
         def method(name, batch, stream, kernel):
             first = batch[0] if isinstance(batch, list) else batch
             gpu = first.device_id() if hasattr(first, "device_id") else None
+            assert log.device == gpu
             handle = None if stream is None else stream.value or 0
             log.append((call, gpu, handle, first.data_ptr(), first.layout(), kernel))
 
@@ -280,7 +288,7 @@ def test_samples_of_two_producers_wait_for_both(log, feed):
 )
 def test_a_framework_without_a_stream_orders_its_data_through_dlpack(log, feed, stream, steps):
     feed(Exporter(log), cuda_stream=stream)
-    assert log == [("device", 1), *steps, ("batch", 1, stream, HOST.ctypes.data, "", False)]
+    assert log == [*steps, ("batch", 1, stream, HOST.ctypes.data, "", False)]
 
 
 def test_cpu_and_gpu_samples_in_one_batch_are_refused(log, feed):
@@ -292,15 +300,15 @@ def test_cpu_and_gpu_samples_in_one_batch_are_refused(log, feed):
 @pytest.mark.parametrize(
     ("stream", "steps"),
     [
-        (None, [("device", 1), ("copy", 101)]),
-        (7, [("device", 1), ("copy", 7)]),
-        (-1, [("wait", 101, 1), ("device", 1), ("copy", None)]),
+        (None, [("copy", 101)]),
+        (7, [("copy", 7)]),
+        (-1, [("wait", 101, 1), ("copy", None)]),
     ],
 )
 def test_a_copy_out_runs_on_the_consumers_stream_and_device(log, stream, steps):
     class Recording(TensorGPU):
         def copy_to_external(self, address, stream, non_blocking):
-            assert (address.value, non_blocking) == (64, False)
+            assert (address.value, non_blocking, log.device) == (64, False, 1)
             log.append(("copy", stream and stream.value))
 
     source = Recording(CudaArray(), device_id=1)

@@ -63,24 +63,14 @@ class TensorFlowAdapter(Adapter):
 
     def from_dlpack(self, tensor: Any) -> tf.Tensor:
         _require_eager()
-        gpu = tensor.__dlpack_device__()[1]
-        if _logical(gpu) != gpu:
-            raise ValueError(
-                f"CUDA's GPU {gpu} is TensorFlow's GPU:{_logical(gpu)}, which its DLPack import "
-                "confuses; choose GPUs with CUDA_VISIBLE_DEVICES instead of tf.config"
-            )
+        gpu = _same_in_dlpack(tensor.__dlpack_device__()[1])
         capsule = tensor.__dlpack__(stream=_LEGACY_STREAM)
-        wait_for_stream(_LEGACY_STREAM, gpu)
-        shared = tf.experimental.dlpack.from_dlpack(capsule)
-        # TensorFlow exposes no stream, and lets go of memory once its kernels are queued, so the
-        # owner would write the next batch over one that is still being read.
-        with tf.device(shared.device):
-            copy = tf.raw_ops.DeepCopy(x=shared)
-        tf.test.experimental.sync_devices()
-        return copy
+        wait_for_stream(_LEGACY_STREAM, gpu)  # TensorFlow exposes no stream to order the data on.
+        return tf.experimental.dlpack.from_dlpack(capsule)
 
     def to_dlpack(self, value: Any) -> Any:
-        return _Finished(tf.convert_to_tensor(value), self.gpu_of(value))
+        gpu = self.gpu_of(value)
+        return _Finished(tf.convert_to_tensor(value), None if gpu is None else _same_in_dlpack(gpu))
 
     def gpu_of(self, value: Any) -> int | None:
         place = getattr(value, "backing_device", None) or value.device
@@ -149,3 +139,12 @@ def _logical(gpu: int) -> int:
     if gpu not in (ordinals := _ordinals()):
         raise ValueError(f"TensorFlow sees the GPUs {ordinals}, but not {gpu}; choose one of them")
     return ordinals.index(gpu)
+
+
+def _same_in_dlpack(gpu: int) -> int:
+    if _logical(gpu) != gpu:
+        raise ValueError(
+            f"CUDA's GPU {gpu} is TensorFlow's GPU:{_logical(gpu)}, which its DLPack exchange "
+            "confuses; choose GPUs with CUDA_VISIBLE_DEVICES instead of tf.config"
+        )
+    return gpu

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from numpy.typing import NDArray
 from torch.utils.data import DistributedSampler
+from torch.utils.dlpack import from_dlpack
 
 from dali_adapters.core.adapter import Adapter
 
@@ -34,19 +35,22 @@ class TorchAdapter(Adapter):
         if gpu is None:
             return tensor
         # Only a copy from pinned memory is queued on the current stream without a host wait.
+        # pin_memory() would keep memory that DALI has pinned, and may reuse before the copy runs.
         with torch.cuda.device(gpu):
-            return tensor.pin_memory().to(torch.device("cuda", gpu), non_blocking=True)
+            staged = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+            return staged.to(torch.device("cuda", gpu), non_blocking=True)
 
     def to_numpy(self, value: torch.Tensor) -> NDArray[Any]:
         if name := _EXTENSION_NAMES.get(value.dtype):
             import ml_dtypes  # Slow to import, and seldom needed.
 
             bits = value.detach().view(_BITS[value.element_size()]).numpy(force=True)
-            return bits.view(getattr(ml_dtypes, name))
+            array: NDArray[Any] = bits.view(getattr(ml_dtypes, name))
+            return array
         return value.numpy(force=True)
 
     def from_dlpack(self, tensor: Any) -> torch.Tensor:
-        return torch.from_dlpack(tensor)
+        return from_dlpack(tensor)
 
     def to_dlpack(self, value: torch.Tensor) -> torch.Tensor:
         return value.detach().resolve_conj().resolve_neg().contiguous()
@@ -58,7 +62,8 @@ class TorchAdapter(Adapter):
         if not torch.cuda.is_available():
             return None
         # A device that the program chose wins; 0 is also what torch reports when none was chosen.
-        chosen = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
+        started = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+        chosen = torch.cuda.current_device() if started else 0
         return chosen or int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
 
     def current_stream(self, gpu: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+
 from dali_adapters.core import LastBatchPolicy
 from dali_adapters.core.adapter import PipelineBatch, PipelineIterator, copy_into, get_adapter
 

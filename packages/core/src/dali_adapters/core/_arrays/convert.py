@@ -93,7 +93,10 @@ def _from_gpu(target: Adapter, copy: bool, value: Any, gpu: int | None) -> Any:
         raise TypeError(f"a {kind.__name__} has no __dlpack__; pass cupy.asarray() of it")
     usable = target.current_gpu() is not None
     if copy:
-        host = source.to_numpy(value) if source else target.to_numpy(target.from_dlpack(value))
+        if source or hasattr(value, "as_cpu"):  # The latter is a DALI tensor.
+            host = source.to_numpy(value) if source else np.asarray(value.as_cpu())
+        else:
+            host = target.to_numpy(target.from_dlpack(value))
         return target.from_numpy(_copied(host), gpu if usable else None)
     if not usable:
         raise _unshareable("it is on a GPU, which the framework cannot use")

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from nvidia.dali import Pipeline, _conditionals, backend, backend_impl, ops, types
 from nvidia.dali import external_source as source_module
 from nvidia.dali import pipeline as pipeline_module
@@ -17,6 +19,7 @@ from nvidia.dali._utils import dali_trace, external_source_impl
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import _registry
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
+from nvidia.dali.tensors import TensorGPU, TensorListGPU
 
 RANDOM_SEQUENCE_STRIDE = 65537
 """A random operator reads the state of sample 0, and adds this to its sequence for each sample."""
@@ -35,18 +38,25 @@ def cuda_started() -> bool:
     return bool(backend.IsDriverInitialized())
 
 
+def gpu_of(data: Any) -> int | None:
+    """The GPU that holds a DALI tensor or TensorList, if one does."""
+    return int(data.device_id()) if isinstance(data, (TensorGPU, TensorListGPU)) else None
+
+
 @contextmanager
 def on_device(gpu: int | None) -> Iterator[None]:
     """Make `gpu` the current CUDA device. None changes nothing."""
     if gpu is None:
         yield
         return
-    previous = backend.GetCUDACurrentDevice()
+    # A thread that has no context reports device 0, and selecting that again would create one.
+    driver, previous = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(previous))
     backend.SetCUDACurrentDevice(gpu)
     try:
         yield
     finally:
-        backend.SetCUDACurrentDevice(previous)
+        driver.cuCtxSetCurrent(previous)
 
 
 def wait_for_stream(handle: int, gpu: int | None) -> None:
@@ -58,6 +68,41 @@ def wait_for_stream(handle: int, gpu: int | None) -> None:
 def to_gpu(batch: Any) -> Any:
     """A finished copy of a TensorListCPU on the current device."""
     return batch._as_gpu()
+
+
+# Operators
+
+
+def random_states(key: int, positions: NDArray[np.uint64]) -> NDArray[np.uint32]:
+    """For each position, the `_random_state` with which a batch that starts there is drawn."""
+    # A Philox key, counter and sequence of two 32-bit words each, and a phase.
+    state = np.zeros((len(positions), 4), "<u8")
+    state[:, 0] = key
+    state[:, 2] = positions * np.uint64(RANDOM_SEQUENCE_STRIDE)
+    return np.ascontiguousarray(state.view("<u4")[:, :7])
+
+
+class Traits(NamedTuple):
+    """What an operator's schema says about it."""
+
+    name: str
+    class_name: str
+    takes_seed: bool
+    is_random: bool
+    is_stateful: bool
+    runs_on_cpu: bool
+
+
+def traits_of(schema: Any) -> Traits:
+    """Read a schema. A reader takes a seed, but does not count as random."""
+    return Traits(
+        schema.Name(),
+        schema.OperatorName(),
+        schema.HasRandomSeedArg(),
+        schema.HasRandomStateArg(),
+        schema.IsStateful(),
+        "cpu" in schema.GetSupportedBackends(),
+    )
 
 
 # Watching the operators of a graph while it is defined
@@ -152,10 +197,12 @@ def _instantiate(
     repeats = getattr(operator, "_repeat_last", False)
     if interception.on_cpu and (operator.device != "cpu" or repeats):
         operator = _cpu_twin(operator)
-    if interception.random_state and operator.schema.HasRandomStateArg():
+    is_random = operator.schema.HasRandomStateArg()
+    if interception.random_state and is_random and "_random_state" not in arg_inputs:
         seed = arguments.get("seed", init_arguments.get("seed"))
         seed = None if seed is None or seed < 0 else int(seed)
-        arg_inputs = {"_random_state": interception.random_state(seed), **arg_inputs}
+        # All input sets of one call share this dict, and must draw alike: an image and its mask.
+        arg_inputs["_random_state"] = interception.random_state(seed)
     _stock_instantiate(instance, inputs, arg_inputs, arguments, init_arguments, operator)
     if interception.node_class:
         for node in instance.outputs:
@@ -434,7 +481,9 @@ def set_input(pipeline: Pipeline, name: str, batch: Any, stream: int | None, ker
     """Queue a TensorList or a list of DALI tensors. Without a stream, blocks until it is copied."""
     pipe = pipeline._pipe
     feed = pipe.SetExternalTensorInput if isinstance(batch, list) else pipe.SetExternalTLInput
-    feed(name, batch, None if stream is None else ctypes.c_void_p(stream), kernel)
+    # The default stream's handle means that of whichever device is current.
+    with on_device(gpu_of(batch[0] if isinstance(batch, list) else batch)):
+        feed(name, batch, None if stream is None else ctypes.c_void_p(stream), kernel)
 
 
 class Source(NamedTuple):

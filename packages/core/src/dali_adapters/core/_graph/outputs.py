@@ -1,12 +1,13 @@
 """Turn DALI's outputs into columns, without copying where that is safe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from nvidia.dali.tensors import TensorGPU
+from nvidia.dali.tensors import TensorGPU, TensorListCPU, TensorListGPU
 
 from .._collate.batch import Column, Ragged
+from . import internals
 
 
 def output_columns(
@@ -31,12 +32,20 @@ def output_columns(
     return columns
 
 
+def packed(samples: Any, rows: Iterable[int] | None = None) -> Any:
+    """A TensorList with one contiguous copy of some DALI tensors, or of these `rows` of them."""
+    tensors = [samples[row] for row in (range(len(samples)) if rows is None else rows)]
+    gpu = internals.gpu_of(tensors[0])
+    with internals.on_device(gpu):  # DALI allocates on the current device, not on the samples'.
+        return (TensorListCPU if gpu is None else TensorListGPU)(tensors, tensors[0].layout())
+
+
 def _copied(output: Any, rows: Sequence[int]) -> Column:
-    # A TensorList made from tensors is one contiguous copy, on either device.
-    packed = type(output)([output[row] for row in rows], output.layout())
-    if len(set(packed.shape())) == 1:
-        return _array(packed.as_tensor())
-    return Ragged(_array(packed[row]) for row in range(len(packed)))
+    shapes = output.shape()
+    if len({shapes[row] for row in rows}) == 1:
+        return _array(packed(output, rows).as_tensor())
+    # Each row gets memory of its own: JAX and TensorFlow fail on a view that is not aligned.
+    return Ragged(_array(packed(output, [row])[0]) for row in rows)
 
 
 def _array(tensor: Any) -> Any:

@@ -28,7 +28,7 @@ def copy_into(
     from .._graph.compat import handoff
 
     gpu = adapter.gpu_of(target)
-    found = (*handoff.describe_tensor(source), _place(handoff.gpu_of(source)))
+    found = (*handoff.describe_tensor(source), _place(internals.gpu_of(source)))
     wanted = (tuple(shape), dtype, _place(gpu))
     for what, theirs, ours in zip(("shape", "type", "device"), found, wanted, strict=True):
         if theirs != ours:

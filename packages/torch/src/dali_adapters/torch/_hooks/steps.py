@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
 import torch
+
 from dali_adapters.core.adapter import Structure, collate, get_adapter, map_fields
 
 Step = Callable[[Any], Any]

@@ -13,6 +13,7 @@ from ..._arrays.streams import infer_stream
 from ..._collate.leaves import as_array
 from .. import internals
 from ..inputs import dali_has
+from ..outputs import packed
 
 TENSOR_LISTS = (TensorListCPU, TensorListGPU)
 _LEGACY_STREAM = 1  # How DLPack spells the default stream.
@@ -69,13 +70,6 @@ def owned(feed: Feed) -> Any:
     """A copy of the batch, as a TensorList that can be read at once."""
     batch = settled(feed)
     return batch if isinstance(feed.batch, list) else packed(batch)
-
-
-def packed(samples: Any, count: int | None = None) -> Any:
-    """A TensorList with a copy of the first `count` of some DALI tensors; by default of all."""
-    rows = [samples[row] for row in range(len(samples) if count is None else count)]
-    kind = TensorListGPU if isinstance(rows[0], TensorGPU) else TensorListCPU
-    return kind(rows, rows[0].layout())
 
 
 def contiguous(batch: Any) -> Any:
@@ -172,9 +166,10 @@ def _wrap_device(array: Any, is_sample: bool, stream: int | None, gpu: int | Non
     kind: type = type(array)
     if adapter := adapter_for(kind):
         array = adapter.to_dlpack(array)
-    if not hasattr(array, "__dlpack__") or (ordered and hasattr(array, "__cuda_array_interface__")):
-        return wrap(array, layout, device_id=-1 if gpu is None else gpu)
+    described = ordered and hasattr(array, "__cuda_array_interface__")
     with internals.on_device(gpu):
+        if described or not hasattr(array, "__dlpack__"):
+            return wrap(array, layout, device_id=-1 if gpu is None else gpu)
         return wrap(array.__dlpack__(stream=stream or _LEGACY_STREAM))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nvidia.dali import types
-from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListGPU
+from nvidia.dali.tensors import TensorCPU, TensorGPU
 
 from ..._arrays.adapter import Adapter
 from ..._arrays.handoff import native_column
@@ -71,14 +71,9 @@ def describe_tensor(source: Any) -> tuple[tuple[int, ...], str]:
     return shape, types.to_numpy_type(source.dtype)().dtype.name
 
 
-def gpu_of(source: Any) -> int | None:
-    """The GPU that holds a DALI tensor or TensorList, if one does."""
-    return int(source.device_id()) if isinstance(source, (TensorGPU, TensorListGPU)) else None
-
-
 def copy_out(source: Any, address: int, stream: int | None) -> None:
     """Copy to memory on the same device. With a stream, the copy is queued there."""
-    if (gpu := gpu_of(source)) is None:
+    if (gpu := internals.gpu_of(source)) is None:
         source.copy_to_external(ctypes.c_void_p(address))
         return
     handle = None if stream is None else ctypes.c_void_p(stream)

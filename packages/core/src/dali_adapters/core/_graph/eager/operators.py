@@ -16,7 +16,8 @@ from ..._arrays.classify import array_info
 from ..._arrays.host import to_numpy
 from .. import internals
 from ..availability import gpu_count
-from ..compat.feeding import TENSOR_LISTS, contiguous, packed, prepare, settled
+from ..compat.feeding import TENSOR_LISTS, contiguous, prepare, settled
+from ..outputs import packed
 
 _REFUSED = {
     "seed": "take the operator from eager.rng_state(seed)",
@@ -71,9 +72,9 @@ def _find(path: tuple[str, ...]) -> Any:
     if schema is None and not isinstance(graph_operator, ModuleType):
         return None
     if schema is not None and "readers" in path:
-        return _lookup(dynamic, (*path[:-1], schema.OperatorName()))
+        return _lookup(dynamic, (*path[:-1], internals.traits_of(schema).class_name))
     found = _lookup(dynamic, path)
-    if found is None and schema is not None and not schema.IsStateful():
+    if found is None and schema is not None and not internals.traits_of(schema).is_stateful:
         # Dynamic mode left out the old names, such as `image_decoder`.
         return _lookup(dynamic, tuple(internals.present_name(schema).split(".")))
     return found
@@ -82,11 +83,12 @@ def _find(path: tuple[str, ...]) -> Any:
 def _call(name: str, operator: Any, rng: Any, /, *inputs: Any, **arguments: Any) -> Any:
     _refuse(name, arguments)
     schema = internals.schema_of(operator)
-    if schema is not None and schema.HasRandomStateArg():
+    traits = None if schema is None else internals.traits_of(schema)
+    if traits and traits.is_random:
         if rng is None:
             raise TypeError(f"eager.{name} is random; call eager.rng_state(seed).{name}")
         arguments["rng"] = rng
-    if schema is not None and not gpu_count() and "cpu" not in schema.GetSupportedBackends():
+    if traits and not traits.runs_on_cpu and not gpu_count():
         raise RuntimeError(f"eager.{name} has no CPU version, and no GPU was found")
     if name == "permute_batch" and isinstance(indices := arguments.get("indices"), (list, tuple)):
         # The one argument whose plain list has a value for each sample.
@@ -201,7 +203,7 @@ class Reader(Iterator[Any]):
             outputs = _each(_result, next(self._epoch))
         if rows >= self._batch_size or self._keeps_padding:
             return outputs
-        return _each(lambda batch: packed(batch, rows), outputs)
+        return _each(lambda batch: packed(batch, range(rows)), outputs)
 
     def _samples(self) -> int:
         shards: int = self._meta["number_of_shards"]

@@ -97,11 +97,12 @@ class Evaluator:
         set_values(operator, outputs)
 
     def _native(self, pipeline: Any, operator: internals.LiveOperator) -> Any:
-        if not operator.schema.HasRandomSeedArg():
+        traits = internals.traits_of(operator.schema)
+        if not traits.takes_seed:
             return operator.instantiate(pipeline, self.gpu, None)
-        is_reader = not operator.schema.HasRandomStateArg()
+        is_reader = not traits.is_random
         # A reader's arguments may be objects whose repr changes at every step.
-        kind = operator.schema.Name(), None if is_reader else repr(operator.arguments)
+        kind = traits.name, None if is_reader else repr(operator.arguments)
         self._seen[kind] += 1
         key = kind, self._seen[kind]
         seed = None

@@ -9,7 +9,8 @@ from nvidia import dali
 
 from ...._arrays.classify import array_info
 from ... import internals
-from ..feeding import TENSOR_LISTS, Feed, owned, packed, prepare
+from ...outputs import packed
+from ..feeding import TENSOR_LISTS, Feed, owned, prepare
 from ..nesting import Outputs
 from ..pipeline import Pipeline, as_outputs
 from .evaluation import DebugNode, Evaluator, batch_of, set_values
