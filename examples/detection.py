@@ -45,9 +45,8 @@ def main() -> None:
         for image, rows, count in zip(batch["image"], boxes.values, boxes.lengths, strict=True):
             for left, top, right, bottom in (rows[:count] * SIZE).round().astype(int):
                 brightness.append(image[top:bottom, left:right].mean() / 255)
-    print(
-        f"{mirrored} images mirrored; the darkest of {len(brightness)} boxes is {min(brightness):.0%} white"
-    )
+    darkest = f"the darkest of {len(brightness)} boxes is {min(brightness):.0%} white"
+    print(f"{mirrored} images mirrored; {darkest}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from nvidia.dali import fn, ops, types
+from PIL import Image
 
 from dali_adapters.core import Loader, columns
 
@@ -202,3 +203,26 @@ def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script):
         print(os.wait()[1], len(next(batches)))
     """)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n0 8\n", "")
+
+
+def test_a_field_may_widen_from_one_batch_to_the_next():
+    loader = Loader([1, 2, 0.5], graph=lambda x: (fn.copy(x), types.Constant(3)), batch_size=2)
+    assert [(x.tolist(), c.tolist()) for x, c in loader] == [([1, 2], [3, 3]), ([0.5], [3])]
+
+
+def test_pil_masks_keep_their_indices_and_must_share_a_type():
+    bilevel, palette = Image.new("1", (1, 1), 1), Image.new("P", (1, 1), 7)
+    options = {"graph": lambda mask: fn.cast(mask, dtype=types.INT32), "max_errors": 1}
+    assert [mask.item() for mask in Loader([bilevel, palette], batch_size=1, **options)] == [1, 7]
+    with pytest.raises(ValueError, match="3-D bool and 3-D uint8 within one batch"):
+        list(Loader([bilevel, palette], batch_size=2, **options))
+
+
+def test_a_handle_inside_a_branch_is_a_clear_error():
+    def graph(sample):
+        if sample["n"] > 1:
+            sample = {**sample, "x": sample["x"] * 2}
+        return sample
+
+    with pytest.raises(TypeError, match="assign only nodes inside a branch"):
+        list(Loader(ROWS, graph=graph, batch_size=4))

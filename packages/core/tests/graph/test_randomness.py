@@ -117,3 +117,12 @@ def test_conditional_augmentation_repeats_at_the_same_batch_size(make):
     loader.load_state_dict({**loader.state_dict(), "epoch": 0, "position": 8})
     assert by_index(loader).items() <= first.items()
     assert first != second
+
+
+def test_the_input_sets_of_one_call_draw_alike(picture):
+    def graph(image):
+        return fn.random_resized_crop([image, fn.copy(image)], size=8)
+
+    [(images, masks)] = Loader([picture()] * 4, graph=graph, batch_size=4)
+    assert np.array_equal(images, masks)
+    assert not np.array_equal(images[0], images[1])

@@ -146,6 +146,32 @@ def test_pil_images_and_pixels_are_taken_as_they_are(picture):
         assert np.array_equal(decoded([leaf], (60, 80), crop=None)[0], image)
 
 
+@pytest.mark.parametrize("debug", [False, True])
+def test_a_lazy_pil_image_keeps_palette_and_orientation_in_every_view(picture, encode, debug):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = encode(picture(4).quantize(), "PNG", exif=exif)
+
+    def graph(image):
+        return [vision.decode(image, (80, 60), crop=None) for _ in range(2)]
+
+    options = {"graph": graph, "batch_size": 20, "last_batch": "pad", "workers": 4, "debug": debug}
+    [views] = Loader([data], read=lambda data: Image.open(io.BytesIO(data)), **options)
+    assert all(distance(view, upright(data)) == 0 for view in views)
+
+
+def test_gray_pixels_and_32_bit_images_keep_their_levels(encode):
+    pixels = np.array([[0, 100, 255]], np.uint8)
+    for leaf in (pixels, encode(Image.fromarray(pixels).convert("I"), "TIFF")):
+        assert decoded([leaf], (1, 3), crop=None)[0, 0, :, 1].tolist() == [0, 100, 255]
+
+
+def test_an_orientation_in_xmp_alone_is_treated_as_pillow_treats_it(picture, encode):
+    jpeg, xmp = encode(picture(5)), b'http://ns.adobe.com/xap/1.0/\0<x tiff:Orientation="3"/>'
+    data = jpeg[:2] + b"\xff\xe1" + struct.pack(">H", len(xmp) + 2) + xmp + jpeg[2:]
+    assert distance(decoded([data], (60, 80), crop=None)[0], upright(data)) < 1
+
+
 def test_computed_bytes_give_the_same_pixels_as_a_field(picture, encode):
     files = [encode(picture(seed), kind) for seed, kind in enumerate(["JPEG", "GIF", "JPEG"] * 3)]
     options = {"crop": "random", "flip": True, "layout": "CHW", **NORMALISE}

@@ -1,7 +1,11 @@
+import errno
+import gc
 import logging
 import pickle
 import traceback
+import weakref
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -116,3 +120,29 @@ def test_under_pad_a_skipped_row_is_masked_in_place():
     [(batch, info)] = Loader(range(3), read=failing(1), **options)
     assert info.indices.tolist() == [0, -1, 2, -1]
     assert batch[info.mask].tolist() == [0, 2]
+
+
+def test_a_missing_file_keeps_its_errno_and_is_named_from_a_pair(tmp_path):
+    loader = Loader([(tmp_path / "a.jpg", 0)], read=lambda pair: pair[0].read_bytes(), batch_size=1)
+    with pytest.raises(FileNotFoundError) as caught:
+        list(loader)
+    assert (caught.value.errno, caught.value.path) == (errno.ENOENT, str(tmp_path / "a.jpg"))
+
+
+def test_a_skipped_sample_keeps_its_traceback_but_not_its_neighbours():
+    alive = weakref.WeakValueDictionary()
+
+    def read_one(index):
+        return alive.setdefault(index, np.full(1, 1 // index))
+
+    with Loader(range(4), read=read_one, batch_size=4, max_errors=1, workers=1) as loader:
+        list(loader)
+    gc.collect()
+    assert "in read_one" in "".join(traceback.format_exception(loader.skipped[0].error))
+    assert not alive
+
+
+def test_a_resumed_epoch_may_end_in_bad_samples_alone():
+    loader = Loader(range(4), read=failing(2, 3), batch_size=1, max_errors=2)
+    loader.load_state_dict({**loader.state_dict(), "position": 2})
+    assert (list(loader), len(loader.skipped)) == ([], 2)

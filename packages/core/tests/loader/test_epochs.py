@@ -111,13 +111,29 @@ def test_only_an_iterator_that_delivered_uses_up_its_epoch():
     assert [{info.epoch for _, info in loader} for _ in range(2)] == [{7}, {8}]
 
 
-def test_an_iterator_keeps_the_epoch_that_was_set_when_it_was_made():
+def test_an_iterator_starts_where_the_loader_stands_at_its_first_batch():
     loader = Loader(range(4), batch_size=2, with_info=True)
-    loader.set_epoch(3)
-    third = iter(loader)
-    loader.set_epoch(9)
-    assert {info.epoch for _, info in third} == {3}
-    assert {info.epoch for _, info in loader} == {9}
+    batches = iter(loader)
+    loader.load_state_dict({**loader.state_dict(), "epoch": 3, "position": 2})
+    assert [(batch.tolist(), info.epoch) for batch, info in batches] == [([2, 3], 3)]
+    assert {info.epoch for _, info in loader} == {4}
+
+
+class StartsOver:
+    def __iter__(self):
+        self.numbers = iter(range(40))
+        return self
+
+    def __next__(self):
+        return next(self.numbers)
+
+
+def test_an_iterator_that_starts_over_in_iter_gives_many_epochs():
+    loader = Loader(StartsOver(), batch_size=4)
+    loader.peek()
+    assert flat(loader) == flat(loader) == list(range(40))
+    next(iter(loader))
+    assert flat(loader) == list(range(40))
 
 
 def test_two_live_iterators_each_give_a_whole_epoch():

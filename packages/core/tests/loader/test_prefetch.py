@@ -78,7 +78,10 @@ class Scaled:
 
 def test_what_was_started_early_is_dropped_when_the_source_changes():
     items, grown, dataset, array = [0, 1, 2, 3], [0, 1, 2, 3], Scaled(), np.arange(4)
-    loaders = [Loader(source, batch_size=2) for source in (items, grown, dataset, columns(array))]
+    loaders = [
+        Loader(source, batch_size=2, overlap_epochs=True)
+        for source in (items, grown, dataset, columns(array))
+    ]
     for loader in loaders * 2:
         list(loader)
     items[0] = array[0] = 9
@@ -86,6 +89,50 @@ def test_what_was_started_early_is_dropped_when_the_source_changes():
     dataset.factor = 2
     epochs = [np.concatenate(list(loader)).tolist() for loader in loaders]
     assert epochs == [[9, 1, 2, 3], [0, 1, 2, 3, 4], [0, 2, 4, 6], [9, 1, 2, 3]]
+
+
+class Wrapper:
+    def __init__(self, items):
+        self.items = items
+
+    def __len__(self):
+        return len(self.items)
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+
+@pytest.mark.parametrize("items", [list, np.array])
+@pytest.mark.parametrize("source", [lambda items: items, Wrapper, columns])
+def test_by_default_a_shuffle_in_place_between_epochs_loses_nothing(items, source):
+    numbers = items(range(20))
+    loader = Loader(source(numbers), batch_size=4)
+    for epoch in range(4):
+        np.random.default_rng(epoch).shuffle(numbers)
+        assert np.concatenate(list(loader)).tolist() == list(numbers)
+
+
+def test_an_edit_inside_an_item_is_seen_in_the_next_epoch():
+    rows = [{"label": 0, "x": np.zeros(2)} for _ in range(8)]
+    loader = Loader(rows, batch_size=2)
+    list(loader), list(loader)
+    rows[0]["label"] = 1
+    assert [batch["label"][0] for batch in loader] == [1, 0, 0, 0]
+    rows[0]["x"] += 1
+    assert [batch["x"][0, 0] for batch in loader] == [1, 0, 0, 0]
+
+
+def test_the_loop_makes_light_batches_itself_only_while_it_does_nothing_else(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+    loader = Loader(range(300), read=lambda i: (i, threading.get_ident()), batch_size=1)
+    seen, here = [], []
+    for number, thread in loader:
+        seen.append(number.item())
+        here.append(thread.item() == threading.get_ident())
+        clock[0] += 0.01 * (len(seen) >= 200)
+    assert seen == list(range(300))
+    assert (any(here[:20]), all(here[100:200]), any(here[210:])) == (False, True, False)
 
 
 def test_what_was_started_early_is_dropped_when_another_epoch_is_set():

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,21 @@ def test_a_stream_that_refills_one_buffer_gives_each_value():
     [batch] = Loader(refill, batch_size=20, shuffle=4)
     assert sorted(batch["n"].tolist()) == list(range(20))
     assert batch["x"][:, 0].tolist() == batch["tokens"][:, 0].tolist() == batch["n"].tolist()
+
+
+def test_a_streams_items_keep_their_attributes_and_their_nested_values():
+    @dataclasses.dataclass
+    class Item:
+        rows: list
+
+    def refill():
+        item = Item([[0]])
+        for number in range(4):
+            item.rows[0][0] = item.extra = number
+            yield item
+
+    [batch] = Loader(refill, read=lambda item: [item.rows[0][0], item.extra], batch_size=4)
+    assert batch.tolist() == [[number] * 2 for number in range(4)]
 
 
 class Sized:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -46,6 +47,21 @@ class GraphFailure(Exception):
         self.error = error
 
 
+class OriginalTraceback(Exception):
+    """The traceback of an error as text, shown as that error's cause."""
+
+
+def traceback_text(error: BaseException) -> str:
+    """The traceback of `error`, with its causes."""
+    return "\n" + "".join(traceback.format_exception(error))
+
+
+def with_traceback_text(error: Exception, text: str) -> Exception:
+    """`error` with `text` in place of its frames, which hold on to all that they worked with."""
+    error.__cause__, error.__context__, error.__traceback__ = OriginalTraceback(text), None, None
+    return error
+
+
 def sample_error(bad: Skipped, remedy: str) -> SampleError:
     """The error to raise for `bad`."""
     message = f"{summary(bad)}\n{remedy}"
@@ -57,6 +73,9 @@ def sample_error(bad: Skipped, remedy: str) -> SampleError:
         error = SampleError()
     error.__dict__.update(bad.error.__dict__, index=bad.index, path=bad.path)
     error.args = (message,)
+    if isinstance(bad.error, OSError):
+        for name in ("errno", "strerror", "filename", "filename2"):
+            setattr(error, name, getattr(bad.error, name))
     error.__cause__ = bad.error
     return error
 
@@ -69,6 +88,8 @@ def summary(bad: Skipped) -> str:
 
 def path_in(value: Any) -> str | None:
     """The file that an item or a sample names, if it is plain which that is."""
+    if type(value) in (tuple, list) and value and isinstance(value[0], (str, os.PathLike)):
+        value = value[0]  # As in (path, label).
     if isinstance(value, os.PathLike) or (isinstance(value, str) and _FILE_NAME.fullmatch(value)):
         return os.fsdecode(value)
     for name in ("path", "filename", "file"):

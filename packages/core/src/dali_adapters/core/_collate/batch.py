@@ -33,14 +33,11 @@ class Batch(NamedTuple):
     columns: list[Column]
 
 
-def dense_or_ragged(rows: Sequence[Any]) -> Column:
-    """The column for host arrays that the batch already owns."""
-    return np.stack(rows) if len({row.shape for row in rows}) == 1 else Ragged(rows)
-
-
 def take_rows(column: Column, rows: Sequence[int]) -> Column:
     """Some rows of a host column."""
     if isinstance(column, np.ndarray):
         return column[list(rows)]
     taken = [column[row] for row in rows]
-    return dense_or_ragged(taken) if isinstance(column, Ragged) else taken
+    if not isinstance(column, Ragged):
+        return taken
+    return np.stack(taken) if len({row.shape for row in taken}) == 1 else Ragged(taken)

@@ -57,7 +57,8 @@ class CustomCollator:
         return Batch(structure, [self._column(name, leaf, indices) for name, leaf in fields])
 
     def _column(self, name: str, leaf: Any, indices: Indices) -> Column:
-        if is_array_type(type(leaf)) and (array := as_array(leaf)) is not None:
+        kind: type = type(leaf)
+        if is_array_type(kind) and (array := as_array(leaf)) is not None:
             leaf = np.array(array, order="C")  # The function may have returned the source's own.
         if not self._by_rows:
             return leaf

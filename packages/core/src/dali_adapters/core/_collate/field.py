@@ -15,6 +15,7 @@ from .structure import StructureError, describe
 Indices = Sequence[int] | NDArray[np.int64]
 
 _SCALAR_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64), bool: np.dtype(bool)}
+_KINDS = "bifc"  # Each can hold the ones before it.
 _IMMUTABLE = {str, bytes, type(None)}
 
 
@@ -76,7 +77,8 @@ class Field:
             found = "None" if leaf is None else f"a {type(leaf).__name__}"
             raise ValueError(
                 f"it is {found}, but earlier samples hold {earlier}. Give it numbers in every "
-                "sample (nested lists of equal lengths), or in none"
+                "sample (nested lists of equal lengths) or in none, drop it in `read`, or pass "
+                "`collate`"
             )
         if array is None:
             return None
@@ -87,7 +89,7 @@ class Field:
                 f"it has {array.ndim} dimensions, but earlier samples have {self._ndim}; "
                 "reshape it in `read`"
             )
-        if array.dtype != self._dtype:
+        if array.dtype != self._dtype and not self._fits(leaf, array):
             if array.ndim and not isinstance(leaf, list):
                 raise ValueError(
                     f"it is {array.dtype}, but earlier samples are {self._dtype}; "
@@ -95,6 +97,18 @@ class Field:
                 )
             self._dtype = np.result_type(self._dtype, array.dtype)
         return array
+
+    def _fits(self, leaf: Any, array: NDArray[Any]) -> bool:
+        """Whether Python's numbers, which have no type of their own, are exact in the field's."""
+        if not isinstance(leaf, (int, float, list)) or isinstance(leaf, np.generic):
+            return False
+        if not array.size:
+            return True
+        assert self._dtype is not None
+        if _KINDS.find(array.dtype.kind) > _KINDS.find(self._dtype.kind.replace("u", "i")):
+            return False
+        with np.errstate(all="ignore"):
+            return bool(array.astype(self._dtype).tolist() == array.tolist())
 
     def _conform(self, array: NDArray[Any] | None) -> NDArray[Any] | None:
         if array is None or array.dtype == self._dtype:

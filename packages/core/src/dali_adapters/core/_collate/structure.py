@@ -104,7 +104,7 @@ def describe(name: str) -> str:
     return f'field "{name}"' if name else "the value"
 
 
-def _register(kind: type) -> None:
+def _register(kind: Any) -> None:
     """Teach optree, in our namespace alone, about a dataclass or a kind of mapping."""
     with _registering:
         if kind in _known_containers or issubclass(kind, (tuple, list)):

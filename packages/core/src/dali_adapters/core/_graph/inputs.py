@@ -6,8 +6,9 @@ import numpy as np
 from PIL import Image
 
 from .._collate.batch import Column, Ragged
-from .._collate.structure import describe
+from .._collate.structure import StructureError, describe
 from .._errors import GraphFailure
+from .pil import stored_pixels
 
 _BYTES = (bytes, bytearray, memoryview)
 
@@ -34,9 +35,14 @@ def feedable(name: str, column: Column) -> Any:
     """`column` as an array, or as a list of arrays."""
     if not isinstance(column, (np.ndarray, Ragged)):
         try:
-            return [_as_array(name, leaf) for leaf in column]
+            column = [_as_array(name, leaf) for leaf in column]
         except Exception as error:
             raise GraphFailure(error) from None
+        if len(forms := {f"{row.ndim}-D {row.dtype}" for row in column}) > 1:
+            raise StructureError(
+                f"{describe(name)} is {' and '.join(sorted(forms))} within one batch; convert its "
+                "images to one mode in `read`"
+            )
     if not dali_has(dtype := column[0].dtype):
         raise TypeError(
             f"{describe(name)} is {dtype}, which DALI's operators do not take; convert it in "
@@ -49,9 +55,7 @@ def _as_array(name: str, leaf: Any) -> Any:
     if isinstance(leaf, _BYTES):
         return np.frombuffer(leaf, np.uint8)
     if isinstance(leaf, Image.Image):
-        # As arrays, these modes would pass for RGBA or RGB.
-        image = leaf.convert("RGB") if leaf.mode in ("CMYK", "YCbCr") else leaf
-        return np.atleast_3d(np.asarray(image))
+        return stored_pixels(leaf)
     raise TypeError(
         f"{describe(name)} is a {type(leaf).__name__}, but `graph` works on it as bytes or an image"
     )

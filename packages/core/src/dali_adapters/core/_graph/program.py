@@ -70,11 +70,8 @@ class Program:
         positions = np.arange(place.position, place.position + place.rows, dtype=np.uint64)
         inputs: dict[str, NDArray[Any]] = {_ROWS: positions}
         for name, draw in self._draws.items():
-            # A Philox key, counter and sequence of two 32-bit words each, and a phase.
-            state = np.zeros((place.rows, 4), "<u8")
-            state[:, 0] = derive_key(place.seed, place.epoch, *draw)
-            state[:, 2] = positions * np.uint64(internals.RANDOM_SEQUENCE_STRIDE)
-            inputs[name] = np.ascontiguousarray(state.view("<u4")[:, :7])
+            key = derive_key(place.seed, place.epoch, *draw)
+            inputs[name] = internals.random_states(key, positions)
         return inputs
 
     def computing(self, outputs: Sequence[DataNode], *, side_effects: bool = True) -> "Task":
@@ -98,14 +95,16 @@ class Pipelines:
     """Runs tasks for any number of threads, each on a pipeline that no other is using."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[Task, Pipeline]] = []
+        self._idle: list[tuple[Task, Any, Pipeline]] = []
         self._busy = 0
         self._closed = False
         self._changed = threading.Condition()
 
     def run(self, task: Task, inputs: Mapping[str, Any], place: Place, threads: int) -> list[Any]:
         """A TensorList for each output. Raises `GraphFailure` if the data made the run fail."""
-        pipeline = self._take(task)
+        # A pipeline takes only the types and ranks that it was first given.
+        forms = [(data[0].dtype, data[0].ndim) for data in inputs.values()]
+        pipeline = self._take(task, forms)
         try:
             pipeline = pipeline or _build(task, threads)
             try:
@@ -120,7 +119,7 @@ class Pipelines:
                 raise GraphFailure(error) from None
         finally:
             with self._changed:
-                self._idle += [(task, pipeline)] if pipeline else []
+                self._idle += [(task, forms, pipeline)] if pipeline else []
                 self._busy -= 1
                 del pipeline
                 self._changed.notify_all()
@@ -138,13 +137,13 @@ class Pipelines:
             self._changed.wait_for(lambda: not self._busy)
         self.drop_idle()
 
-    def _take(self, task: Task) -> Pipeline | None:
+    def _take(self, task: Task, forms: Any) -> Pipeline | None:
         with self._changed:
             if self._closed:
                 raise RuntimeError("the loader was closed")
             self._busy += 1
-            found = [n for n, (idle_task, _) in enumerate(self._idle) if idle_task is task]
-            return self._idle.pop(found[-1])[1] if found else None
+            found = [n for n, idle in enumerate(self._idle) if idle[0] is task and idle[1] == forms]
+            return self._idle.pop(found[-1])[2] if found else None
 
 
 _built: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()

@@ -1,6 +1,7 @@
 """Run the user's graph on batches."""
 
 import copy
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -17,11 +18,11 @@ from .._errors import GraphFailure
 from .._read.threads import Workers
 from .._stats import Timers
 from .debug import debug_node_class
-from .images.host import Resources
+from .images.host import HostDecoder, Resources
 from .inputs import feedable
 from .outputs import output_columns
 from .program import Pipelines, Place, Program, Task
-from .trace import Trace, Tracer, current_tracer, with_conditionals_if_needed
+from .trace import Trace, Tracer, with_conditionals_if_needed
 
 
 @dataclass(eq=False)
@@ -52,6 +53,7 @@ class GraphStage:
         self._graph = graph
         self._gpu = gpu
         self._threads = threads
+        self._tracing = threading.Lock()
         self._resources = Resources(workers, Pipelines(), buffers, timers)
 
     def start(
@@ -62,16 +64,19 @@ class GraphStage:
         That raises `GraphFailure` if the data is to blame.
         """
         place = Place(self._graph.seed, epoch, position, rows)
-        trace = self._trace(batch, place)
-        decoding = [
-            decoder.start(batch.columns[column], place, self._resources)
-            for column, decoder in trace.decoders
-        ]
+        with self._tracing:  # A batch with a bad sample is started by another thread.
+            trace = self._trace(batch, place)
+        decoding = self._start_decoding(trace.decoders, batch, place)
         return partial(self._finish, batch, place, trace, decoding)
 
     def close(self) -> None:
         """End DALI's threads."""
         self._resources.pipelines.close()
+
+    def _start_decoding(
+        self, decoders: list[tuple[int, HostDecoder]], batch: Batch, place: Place
+    ) -> list[Callable[[], Column]]:
+        return [d.start(batch.columns[column], place, self._resources) for column, d in decoders]
 
     def _finish(
         self,
@@ -136,12 +141,7 @@ class GraphStage:
         return trace
 
     def _trace_once(self, batch: Batch, program: Program, function: Callable[[Any], Any]) -> Trace:
-        tracer = Tracer(program, batch)
-        token = current_tracer.set(tracer)
-        try:
-            return tracer.trace(function, self._graph.padded)
-        finally:
-            current_tracer.reset(token)
+        return Tracer(program, batch).trace(function, self._graph.padded)
 
     def _trace_debugging(
         self, place: Place, batch: Batch, program: Program, function: Callable[[Any], Any]
@@ -153,7 +153,9 @@ class GraphStage:
         def evaluate(node: DataNode) -> Any:
             task = program.computing([node], side_effects=False)
             try:
-                return stage._run(task, tracer.inputs, batch.columns, batch, place)[0]
+                decoding = stage._start_decoding(tracer.decoders, batch, place)
+                host = [*batch.columns, *(result() for result in decoding)]
+                return stage._run(task, tracer.inputs, host, batch, place)[0]
             except GraphFailure as failure:
                 raise failure.error from None
 

@@ -1,11 +1,12 @@
 """Call the user's graph function, and record where each field of its result comes from."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn
 
-from nvidia.dali import fn
+from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
 from .._collate.batch import Batch
@@ -72,20 +73,23 @@ class Tracer:
     def __init__(self, program: Program, batch: Batch) -> None:
         self.program = program
         self.inputs: list[str] = []
+        self.is_debugging = False
         self._batch = batch
         self._values: list[DataNode | Handle] = []
-        self._decoders: list[tuple[int, HostDecoder]] = []
+        self.decoders: list[tuple[int, HostDecoder]] = []
 
     def column_of(self, node: DataNode) -> int | None:
-        """The number of the column that `node` is, if it is one and all its rows are in play."""
+        """The number of the column that `node` is, if it is one."""
         number = self._host_value(node)
-        if number is None or number >= len(self._batch.columns) or internals.inside_branch():
-            return None
-        return number
+        return number if number is not None and number < len(self._batch.columns) else None
+
+    def holds_pil_images(self, column: int) -> bool:
+        """Whether a column would lose its palettes and orientations by entering DALI."""
+        return layout_of(self._batch.columns[column]) is not None
 
     def add_decoder(self, column: int, decoder: "HostDecoder") -> DataNode:
         """The node for the result of decoding a column before the graph runs."""
-        self._decoders.append((column, decoder))
+        self.decoders.append((column, decoder))
         return self._input(**decoder.description)
 
     def trace(
@@ -95,7 +99,8 @@ class Tracer:
         node_class: type | None = None,
     ) -> Trace:
         """Call `function`. The result's fields named in `on_host` are not left on the GPU."""
-        with self.program.defining(node_class):
+        self.is_debugging = node_class is not None
+        with self.program.defining(node_class), _as_current(self):
             for name, column in zip(self._batch.structure.names, self._batch.columns, strict=True):
                 self._input(layout=layout_of(column))
                 if not enters_graph(column):
@@ -111,7 +116,7 @@ class Tracer:
             ]
         task = self.program.computing(outputs)
         needed = task if outputs or task.sinks else None
-        return Trace(structure, routes, self._decoders, self.inputs, needed)
+        return Trace(structure, routes, self.decoders, self.inputs, needed)
 
     def _input(self, **description: Any) -> DataNode:
         self.inputs.append(f"value {len(self.inputs)}")
@@ -124,10 +129,21 @@ class Tracer:
     def _route(self, leaf: Any, outputs: list[DataNode], *, to_host: bool) -> Route:
         if (number := self._host_value(leaf)) is not None:
             return Route("host", number)
+        if isinstance(leaf, types.ScalarConstant):
+            leaf = internals.scalar_node(leaf)
         if not isinstance(leaf, DataNode):
             return Route("constant", leaf)
         outputs.append(leaf.cpu() if to_host and leaf.device == "gpu" else leaf)
         return Route("output", len(outputs) - 1)
+
+
+@contextmanager
+def _as_current(tracer: Tracer) -> Iterator[None]:
+    token = current_tracer.set(tracer)
+    try:
+        yield
+    finally:
+        current_tracer.reset(token)
 
 
 def with_conditionals_if_needed(
@@ -143,4 +159,12 @@ def with_conditionals_if_needed(
         if not internals.needs_conditionals(error):
             raise
     program = Program(batch_size, gpu)
-    return attempt(program, internals.with_conditionals(program.definition, function))
+    try:
+        return attempt(program, internals.with_conditionals(program.definition, function))
+    except TypeError as error:
+        if f"{Handle.__module__}.{Handle.__name__}" not in str(error):
+            raise
+        raise TypeError(
+            "a branch of `graph` sets or returns a field that holds no arrays; assign only nodes "
+            "inside a branch, and build the sample after it"
+        ) from error

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from .._collate.buffers import Buffers
 from .._order.plan import Plan
@@ -28,8 +28,6 @@ from .pace import Pace
 
 if TYPE_CHECKING:
     from .._graph.stage import Graph
-
-T = TypeVar("T")
 
 # A thread that is stuck in the user's code for longer is left behind; it is a daemon.
 _JOIN_SECONDS = 3.0
@@ -152,25 +150,39 @@ class Engine:
 
     def _submit(self, next_step: Callable[[], Step | None]) -> Future[Ready | None]:
         assembler = self._assembler
-
-        def pull() -> Callable[[], Callable[[], Ready | None]]:
-            if (step := next_step()) is None:
-                return lambda: lambda: None
-            samples = assembler.read(step)
-            return lambda: assembler.start(step, samples())
-
-        # Each stage gives the function that the next one calls.
         if isinstance(self.setup.plan.source, Indexed):
-            collate = pull()
+            reading = _start_reading(assembler, next_step)
+            start = partial(_start_batch, assembler, lambda: reading)
         else:
-            collate = _then(self._pulling.submit(pull))
+            pulled = self._pulling.submit(partial(_start_reading, assembler, next_step))
+            start = partial(_start_batch, assembler, pulled.result)
         if not self._graph:
-            return self._collating.submit(lambda: collate()())
-        return self._finishing.submit(_then(self._collating.submit(collate)))
+            return self._collating.submit(partial(_finish_batch, start))
+        started = self._collating.submit(start)
+        return self._finishing.submit(partial(_finish_batch, started.result))
 
 
-def _then(future: Future[Callable[[], T]]) -> Callable[[], T]:
-    return lambda: future.result()()
+# Each stage waits for the result of the one before, in which None stands for the epoch's end.
+
+_Reading = tuple[Step, Callable[[], Any]] | None
+_Started = Callable[[], Ready] | None
+
+
+def _start_reading(assembler: Assembler, next_step: Callable[[], Step | None]) -> _Reading:
+    step = next_step()
+    return None if step is None else (step, assembler.read(step))
+
+
+def _start_batch(assembler: Assembler, wait: Callable[[], _Reading]) -> _Started:
+    if (reading := wait()) is None:
+        return None
+    step, samples = reading
+    return assembler.start(step, samples())
+
+
+def _finish_batch(wait: Callable[[], _Started]) -> Ready | None:
+    finish = wait()
+    return finish() if finish else None
 
 
 def _read(plan: Plan, reader: Reader, step: Step) -> Callable[[], Any]:

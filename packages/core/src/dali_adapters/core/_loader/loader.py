@@ -18,7 +18,7 @@ from .._stats import Stats, Timers
 from .delivery import Delivery
 from .device import choose_gpu
 from .epochs import Epochs
-from .progress import Progress, Turn
+from .progress import Progress
 from .settings import Settings, checked_epoch
 from .stages import Stages
 from .tally import Tally
@@ -63,8 +63,11 @@ class BaseLoader(Settings):
         raise NotImplementedError
 
     def __iter__(self) -> Iterator[Any]:
-        """One whole epoch; or after `load_state_dict`, the rest of one."""
-        return self._epoch(self._runtime.progress.upcoming)
+        """One whole epoch; or after `load_state_dict`, the rest of one.
+
+        The epoch begins, and the rank is looked up, when its first batch is asked for.
+        """
+        return self._epoch()
 
     def __len__(self) -> int:
         """The number of batches in an epoch, on every rank."""
@@ -140,17 +143,17 @@ class BaseLoader(Settings):
     def _plan(self) -> Plan:
         return self._runtime.stages.plan(self, self.adapter())
 
-    def _epoch(self, turn: Turn) -> Iterator[Any]:
+    def _epoch(self) -> Iterator[Any]:
         resumed = time.perf_counter()
         runtime, adapter = self._runtime, self.adapter()
         progress, timers = runtime.progress, runtime.stages.timers
-        turn = progress.upcoming if turn.used else turn
+        turn = progress.upcoming
         plan = runtime.stages.plan(self, adapter)
         setup = runtime.stages.setup(self, plan, self._choose_gpu(adapter))
         deliver = Delivery(adapter, setup.gpu, self.with_info, self.after, timers)
         tally = Tally(self.max_errors, from_start=turn.start.position == 0)
         runtime.skipped = tally.skipped
-        overlap = self.overlap_epochs and plan.is_pure and not self.processes
+        overlap = plan.overlaps(self.overlap_epochs) and not self.processes
         with closing(runtime.epochs.run(setup, turn.start, overlap=overlap)) as steps:
             for ready in filter(tally.admit, steps):
                 if not ready.step.share.count:

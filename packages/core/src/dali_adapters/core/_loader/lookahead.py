@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._order.plan import Plan
 from .._order.state import Cursor
 from .._order.steps import Step
-from .._source.indexed import Fingerprint, Indexed
+from .._source.indexed import Indexed
 from .assembler import Ready
 
 Submit = Callable[[Callable[[], Step | None]], Future[Ready | None]]
@@ -17,7 +17,7 @@ Submit = Callable[[Callable[[], Step | None]], Future[Ready | None]]
 
 class _Pending(NamedTuple):
     future: Future[Ready | None]
-    early: tuple[Step, Fingerprint] | None = None
+    early: tuple[Step, Any] | None = None
     """If the step was started before its epoch: the step, and what its items were then."""
 
 
@@ -38,7 +38,7 @@ class Lookahead:
         if not early or not isinstance(source, Indexed):
             return True
         return start == Cursor(early[0][0].epoch) and all(
-            then.matches(source.fingerprint(step.indices.tolist())) for step, then in early
+            then == source.fingerprint(step.indices.tolist()) for step, then in early
         )
 
     def begin(self, start: Cursor, *, overlap: bool) -> None:

@@ -5,6 +5,14 @@ import threading
 from .._order.state import Cursor
 
 
+class Turn:
+    """The right to give the epoch that begins at `start`. The first delivery uses it up."""
+
+    def __init__(self, start: Cursor) -> None:
+        self.start = start
+        self.used = False
+
+
 class Progress:
     """Follows the iterator that most recently began to deliver."""
 
@@ -25,7 +33,7 @@ class Progress:
             start = self.upcoming.start
             self.choose(start if start.epoch == epoch else Cursor(epoch))
 
-    def advance(self, turn: "Turn", cursor: Cursor) -> None:
+    def advance(self, turn: Turn, cursor: Cursor) -> None:
         """Record that the iterator with `turn` has delivered everything before `cursor`."""
         with self._lock:
             turn.used = True
@@ -34,11 +42,3 @@ class Progress:
                 self.upcoming = Turn(Cursor(turn.start.epoch + 1))
             if turn is self._owner:
                 self.delivered = cursor
-
-
-class Turn:
-    """The right to give the epoch that begins at `start`. The first delivery uses it up."""
-
-    def __init__(self, start: Cursor) -> None:
-        self.start = start
-        self.used = False

@@ -64,8 +64,11 @@ class Settings:
     prefetch: int = 2
     """How many batches are kept ready. With 0, each is made when it is asked for."""
 
-    overlap_epochs: bool = True
-    """Whether to start on the next epoch's batches while this one ends."""
+    overlap_epochs: bool | None = None
+    """Whether to start on the next epoch's batches while this one ends.
+
+    None does so for sources whose changes the loader can see: not for data sets of your own class.
+    """
 
     max_errors: int = 0
     """How many bad samples this rank may skip in an epoch."""
@@ -92,7 +95,11 @@ class Settings:
         for name in ("read", "collate", "graph", "after"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
                 raise TypeError(f"{name} must be a function or None, not {getattr(self, name)!r}")
-        for name in ("processes", "overlap_epochs", "with_info", "debug"):
+        if self.overlap_epochs not in (True, False, None):
+            raise TypeError(
+                f"overlap_epochs must be True, False or None, not {self.overlap_epochs!r}"
+            )
+        for name in ("processes", "with_info", "debug"):
             if getattr(self, name) not in (True, False):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.last_batch not in get_args(LastBatch):

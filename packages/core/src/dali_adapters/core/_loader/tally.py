@@ -2,7 +2,7 @@
 
 import logging
 
-from .._errors import Skipped, sample_error, summary
+from .._errors import Skipped, sample_error, summary, traceback_text, with_traceback_text
 from .assembler import Ready
 
 logger = logging.getLogger("dali_adapters")
@@ -26,6 +26,7 @@ class Tally:
         for bad in ready.skipped:
             if len(self.skipped) == self._max_errors:
                 raise sample_error(bad, self._remedy())
+            with_traceback_text(bad.error, traceback_text(bad.error))
             self.skipped.append(bad)
             if not self._quiet:
                 logger.warning("skipped: %s", summary(bad))
@@ -36,9 +37,8 @@ class Tally:
         return ready.batch is not None
 
     def _check_hope(self, ready: Ready) -> None:
-        # The rest of a resumed epoch may be one batch, and that may happen to be bad.
-        whole = self._from_start or len(self.skipped) > len(ready.skipped)
-        if len(self.skipped) >= _HOPELESS or (ready.step.share.last and whole):
+        # The rest of a resumed epoch may be short, and happen to be bad.
+        if len(self.skipped) >= _HOPELESS or (ready.step.share.last and self._from_start):
             remedy = f"All {len(self.skipped)} samples so far have failed, so none is skipped."
             raise sample_error(self.skipped[0], remedy)
 

@@ -26,14 +26,15 @@ class Plan:
     presharded: bool = False
     """Whether the sampler gives only this rank's indices."""
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether an epoch can be planned early without running any of the user's code."""
-        return isinstance(self.source, Indexed) and self.sampler is None
+    def overlaps(self, wanted: bool | None) -> bool:
+        """Whether an epoch may start early. By default, only if a later change would be seen."""
+        if self.sampler or not isinstance(self.source, Indexed):
+            return False
+        return self.source.is_transparent if wanted is None else wanted
 
     def identity(self) -> OrderIdentity:
         """What a saved state must agree with."""
-        ranks = self.sampler and (self.schedule.world if self.presharded else 1)
+        ranks = (self.schedule.world if self.presharded else 1) if self.sampler else None
         return OrderIdentity(self.seed, self.source.length(), self.shuffle, ranks)
 
     def step_count(self, start: Cursor) -> int:

@@ -6,20 +6,15 @@ import random
 import sys
 import threading
 import time
-import traceback
 from typing import Any
 
 import cloudpickle
 
 from .._arrays.registry import imported_adapters
-from .._errors import path_in
+from .._errors import path_in, traceback_text, with_traceback_text
 from .._order.keys import derive_key
 from .channel import Channel, loads_with_classes
 from .job import Chunk, Failure, Job
-
-
-class WorkerTraceback(Exception):
-    """The traceback of an error in a worker process, shown as that error's cause."""
 
 
 def serve() -> None:
@@ -62,7 +57,7 @@ class _Portable(Exception):
     """Unpickles as the error, with its traceback as the cause; or as a RuntimeError about it."""
 
     def __init__(self, error: Exception) -> None:
-        self._traceback = "\n" + "".join(traceback.format_exception(error))
+        self._traceback = traceback_text(error)
         try:
             pickle.loads(cloudpickle.dumps(error))
         except Exception:
@@ -70,12 +65,7 @@ class _Portable(Exception):
         self._error = error
 
     def __reduce__(self) -> Any:
-        return _with_traceback, (self._error, self._traceback)
-
-
-def _with_traceback(error: Exception, text: str) -> Exception:
-    error.__cause__ = WorkerTraceback(text)
-    return error
+        return with_traceback_text, (self._error, self._traceback)
 
 
 def _end_with(parent: int) -> None:

@@ -1,6 +1,5 @@
 """Arrays in memory or on disk, with one row for each sample."""
 
-import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,10 +38,12 @@ class Columns:
     def __getitem__(self, index: int) -> Any:
         return self._structure.build([_own(column[index]) for column in self._columns])
 
-    def checksum(self, indices: Sequence[int]) -> int:
-        """A checksum of these rows of the numeric columns."""
-        dense = filter(_is_dense, self._columns)
-        return sum(zlib.crc32(column[list(indices)].tobytes()) for column in dense)
+    def rows(self, indices: Sequence[int]) -> list[Any]:
+        """These rows of each column."""
+        return [
+            column[list(indices)] if _is_dense(column) else [column[index] for index in indices]
+            for column in self._columns
+        ]
 
 
 class Gatherer:
@@ -54,7 +55,7 @@ class Gatherer:
         fields = [Field(name, buffers) for name in self._structure.names]
         self._columns = list(zip(source._columns, fields, strict=True))
         self.is_stateless = all(map(_is_dense, source._columns))
-        """Whether it learns nothing from one batch for the next, so that several can run at once."""
+        """Whether no batch depends on an earlier one, so that several can run at once."""
 
     def __call__(self, samples: Indices, indices: Indices) -> Batch:
         return Batch(self._structure, [self._gather(*column, samples) for column in self._columns])
@@ -82,7 +83,8 @@ def columns(tree: Any) -> Columns:
 def _by_position(column: Any) -> Any:
     if hasattr(column, "iloc"):  # pandas would look rows up by label.
         return column.to_numpy()
-    return to_numpy(column) if is_array_type(type(column)) else column
+    kind: type = type(column)
+    return to_numpy(column) if is_array_type(kind) else column
 
 
 def _is_dense(column: Any) -> bool:

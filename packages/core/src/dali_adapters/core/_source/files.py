@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
-class Ragged:
+class Runs:
     """Rows of differing lengths in two flat arrays, so that a row costs no Python object."""
 
     def __init__(self, values: NDArray[Any], ends: NDArray[np.integer[Any]]) -> None:
@@ -36,7 +36,7 @@ class Files:
         self,
         root: str,
         names: bytes | bytearray,
-        labels: NDArray[Any] | Ragged | None,
+        labels: NDArray[Any] | Runs | None,
         classes: Sequence[str] = (),
     ) -> None:
         """`names` holds each file's path, as the system encodes it, followed by a zero byte."""
@@ -44,7 +44,7 @@ class Files:
         self.classes = list(classes)
         self._labels = labels
         characters = np.frombuffer(names, np.uint8)
-        self._names = Ragged(characters, np.flatnonzero(characters == 0) + 1)
+        self._names = Runs(characters, np.flatnonzero(characters == 0) + 1)
 
     def __len__(self) -> int:
         return len(self._names)

@@ -1,11 +1,17 @@
 """A source with a length and indices."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .._errors import path_in
 from .columns import Columns
+from .files import Files
+from .fingerprint import fingerprint
+
+# Looking an item up in these runs none of the user's code.
+_CONTAINERS = (list, tuple, range, np.ndarray, np.memmap)
 
 
 class Indexed:
@@ -13,6 +19,8 @@ class Indexed:
 
     def __init__(self, given: Any) -> None:
         self.items = given
+        self.is_transparent = type(given) in (*_CONTAINERS, Columns, Files)
+        """Whether `fingerprint` sees the items themselves."""
 
     def length(self) -> int:
         """The number of items now."""
@@ -30,27 +38,13 @@ class Indexed:
         path_of = getattr(self.items, "path_of", None)
         return str(path_of(index)) if path_of else None
 
-    def fingerprint(self, indices: Sequence[int]) -> "Fingerprint":
-        """Something that changes, as far as can be seen cheaply, when these items would."""
-        items = self.items
-        if isinstance(items, Columns):
-            return Fingerprint(items.checksum(indices), [])
-        if isinstance(items, (list, dict)):
-            return Fingerprint(len(items), [items[i] for i in indices if i < len(items)])
-        return Fingerprint(len(items), list(getattr(items, "__dict__", {}).values()))
-
-
-class Fingerprint:
-    """A number, and objects that are compared by identity."""
-
-    def __init__(self, number: int, objects: list[Any]) -> None:
-        self._number = number
-        self._objects = objects
-
-    def matches(self, other: "Fingerprint") -> bool:
-        """Whether nothing was replaced between the two."""
-        return (
-            self._number == other._number
-            and len(self._objects) == len(other._objects)
-            and all(map(operator.is_, self._objects, other._objects))
-        )
+    def fingerprint(self, indices: Sequence[int]) -> Any:
+        """Something that changes with these items; for an opaque source, with its attributes."""
+        items, length = self.items, len(self.items)
+        present = [index for index in indices if index < length]
+        if type(items) is Columns:
+            return length, fingerprint(items.rows(present))
+        if type(items) in _CONTAINERS:
+            return length, fingerprint([items[index] for index in present])
+        attributes = {} if type(items) is Files else getattr(items, "__dict__", {})
+        return length, fingerprint(attributes, depth=1)

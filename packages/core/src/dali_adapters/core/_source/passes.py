@@ -5,9 +5,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+_END = object()
 
-class EmptyPassError(ValueError):
-    """A pass gave nothing."""
+
+class PassError(Exception):
+    """A pass cannot be made. Unlike an error of the user's iterable, it concerns no sample."""
+
+
+class _EmptyError(PassError, ValueError): ...
+
+
+class _UsedUpError(PassError, RuntimeError): ...
 
 
 class Passes:
@@ -19,7 +27,11 @@ class Passes:
     def __init__(self, given: Any, role: str) -> None:
         self._given = given
         self._role = role
-        self._used: Iterator[Any] | None = None
+        self._used: Iterable[Any] | None = None
+        self._peeked: Iterator[Any] | None = None
+        self._ran_out = False
+        # Some iterators start over in __iter__. That shows only once one has run out.
+        self._starts_over = False
 
     def iterable(self, epoch: int) -> Iterable[Any]:
         """What `epoch` iterates over."""
@@ -42,33 +54,43 @@ class Passes:
 
     def open(self, iterable: Iterable[Any]) -> Iterator[Any]:
         """Start a pass over what `iterable` returned."""
-        if iterable is self._used:
-            raise RuntimeError(
-                f"the {self._role} is a one-shot iterator, and an earlier epoch has used it; pass "
-                "a function that returns a new one for each epoch"
-            )
-        if isinstance(iterable, Iterator) and (
-            iterable is self._given or inspect.isgenerator(iterable)
-        ):
-            self._used = iterable
-        return self._not_empty(iter(iterable))
+        again = iterable is self._used
+        if again and not (self._ran_out or self._starts_over):
+            raise self._used_up()
+        made_anew = iterable is not self._given and not inspect.isgenerator(iterable)
+        self._used = iterable if isinstance(iterable, Iterator) and not made_anew else None
+        self._ran_out = False
+        items, self._peeked = self._peeked or iter(iterable), None
+        return self._watched(items, again=again)
 
     def fork(self) -> "Passes":
-        """A twin, whose passes take nothing away from ours."""
-        if isinstance(self._given, Iterator) and self._given is not self._used:
-            self._given, twin = itertools.tee(self._given)
-            return Passes(twin, self._role)
-        return self
+        """A twin, whose pass takes nothing away from our next."""
+        if not isinstance(self._given, Iterator) or self._given is self._used:
+            return self
+        self._peeked, twin = itertools.tee(self._peeked or self._given)
+        return Passes(twin, self._role)
 
-    def _not_empty(self, items: Iterator[Any]) -> Iterator[Any]:
-        head = list(itertools.islice(items, 1))
-        if not head:
-            raise EmptyPassError(
+    def _watched(self, items: Iterator[Any], *, again: bool) -> Iterator[Any]:
+        # A `for` loop would call __iter__ again, which restarts some iterators.
+        item = next(items, _END)
+        if item is _END and again:
+            raise self._used_up()
+        if item is _END:
+            raise _EmptyError(
                 f"the {self._role} is empty, or was used up by an earlier epoch; it must give at "
                 "least one sample in every epoch"
             )
-        yield head.pop()
-        yield from items
+        self._starts_over |= again
+        while item is not _END:
+            yield item
+            item = next(items, _END)
+        self._ran_out = True
+
+    def _used_up(self) -> Exception:
+        return _UsedUpError(
+            f"the {self._role} is a one-shot iterator, and an earlier epoch has used it; pass a "
+            "function that returns a new one for each epoch"
+        )
 
 
 def is_iterable(value: Any) -> bool:

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from .._arrays.host import is_array_type
-from .._collate.structure import Structure, StructureError
+from .._collate.leaves import detach
+from .._collate.structure import StructureError
 from .._errors import Skipped, sample_error
-from .passes import EmptyPassError, Passes, known_length
+from .passes import PassError, Passes, known_length
 
 
 class Stream:
@@ -16,7 +16,6 @@ class Stream:
     def __init__(self, given: Any) -> None:
         self._given = given
         self._passes = Passes(given, "source")
-        self._structure: Structure | None = None
 
     def length(self) -> int | None:
         """The number of items, if the stream declares it."""
@@ -41,9 +40,12 @@ class Stream:
             for count, item in enumerate(items, 1):
                 if declared is not None and count > declared:
                     break
-                yield count - 1, self._snapshot(item)
-        except (EmptyPassError, StructureError):
+                # Items wait in queues, and the stream may refill one dict or array for each.
+                yield count - 1, detach(item)
+        except PassError:
             raise
+        except StructureError as error:
+            raise StructureError(f"item {count - 1} of the stream: {error}") from None
         except Exception as error:
             remedy = "A stream cannot go on after an error; do work that may fail in `read`."
             raise sample_error(Skipped(count, None, error), remedy) from error
@@ -53,24 +55,3 @@ class Stream:
                 f"len() of the stream is {declared}, but it gave {found} items; correct its "
                 "__len__, or remove it"
             )
-
-    def _snapshot(self, item: Any) -> Any:
-        """Items wait in queues, so a stream that refills one dict or array must not reach them."""
-        if self._structure is None:
-            self._structure = Structure(item)
-        try:
-            leaves = self._structure.leaves(item)
-        except StructureError:
-            self._structure = Structure(item)
-            leaves = self._structure.leaves(item)
-        return self._structure.build(map(_copied, leaves))
-
-
-def _copied(leaf: Any) -> Any:
-    kind: type = type(leaf)
-    if kind in (list, bytearray):
-        return leaf.copy()
-    if not is_array_type(kind):
-        return leaf
-    # A tensor that is part of an autograd graph cannot be deep-copied.
-    return copy.deepcopy(leaf.detach() if getattr(leaf, "requires_grad", False) else leaf)

@@ -32,11 +32,15 @@ def decode_node(encoded: Any, options: Options) -> DataNode:
     on_gpu = _uses_gpu(pipeline)
     tracer = current_tracer.get()
     column = tracer.column_of(encoded) if tracer else None
-    if tracer and column is not None:
-        decoder = Vetter() if on_gpu else CpuDecoder(options, tracer.program)
-        node = tracer.add_decoder(column, decoder)
-        return operators.on_gpu(node, options) if on_gpu else node
-    encoded = fn.python_function(encoded, function=_admitted_writable)
+    # In a branch, only some of the rows need be images; in debug mode, each node needs a value.
+    if tracer and column is not None and not (internals.inside_branch() or tracer.is_debugging):
+        if not on_gpu:
+            return tracer.add_decoder(column, CpuDecoder(options, tracer.program))
+        encoded = tracer.add_decoder(column, Vetter())
+    elif tracer and column is not None and tracer.holds_pil_images(column):
+        encoded = tracer.add_decoder(column, Vetter())
+    else:
+        encoded = fn.python_function(encoded, function=_admitted_writable)
     if on_gpu:
         return operators.on_gpu(encoded, options)
     return fn.python_function(

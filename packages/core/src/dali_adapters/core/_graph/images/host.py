@@ -77,7 +77,7 @@ class HostDecoder(ABC):
 
 
 class Vetter(HostDecoder):
-    """For a GPU: only makes sure that each image is fit for DALI's decoder."""
+    """Only makes sure that each image is fit for a decoder inside the graph."""
 
     def __init__(self) -> None:
         self.description = {"dtype": types.UINT8, "ndim": 1}

@@ -34,7 +34,9 @@ def cropped(encoded: DataNode, options: Options, device: str) -> DataNode:
         return fn.decoders.image(encoded, **common)
     shape = fn.peek_image_shape(encoded, dtype=types.FLOAT)
     scale = _CENTER_SHARE * math.min(shape[0] / options.height, shape[1] / options.width)
-    sides = math.max(math.floor(scale * np.float32([options.height, options.width]) + 0.5), 1.0)
+    sides = math.max(
+        math.floor(scale * np.array([options.height, options.width], np.float32) + 0.5), 1.0
+    )
     return fn.decoders.image_crop(encoded, crop=sides, **common)
 
 

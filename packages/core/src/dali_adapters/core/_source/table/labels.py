@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..files import Ragged
+from ..files import Runs
 from ..names import canonical, some
 from .errors import ListError
 from .numbers import looks_numeric, parse_numbers
@@ -25,7 +25,7 @@ _LIST_ITEM = re.compile(r"'([^']*)'|\"([^\"]*)\"|([^,\s]+)")
 class Labels(NamedTuple):
     """A label for each row, or `None` if there are none, and the names of the labels."""
 
-    values: NDArray[Any] | Ragged | None
+    values: NDArray[Any] | Runs | None
     classes: list[str]
 
 
@@ -76,7 +76,7 @@ class LabelCells:
         values = np.array(meanings)[np.array(self._codes)]
         names = list(classes or ())
         if self._has_lists:
-            return Labels(Ragged(values, np.array(self._ends)), names)
+            return Labels(Runs(values, np.array(self._ends)), names)
         return Labels(values.reshape(-1, self._columns) if self._columns > 1 else values, names)
 
     def _items(self, cell: str, line: int) -> list[str]:
