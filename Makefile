@@ -17,9 +17,9 @@ demo: $(WORK)/_demo/ready
 test: $(WORK)/_tox/ready pythons
 	$(TOX) run-parallel --parallel $(JOBS) --parallel-no-spinner $(if $(ENVS),-e $(ENVS))
 
-# make bench [ARGS=...]
+# make bench ARGS="photos [--workloads train ...]"
 bench: $(WORK)/_tox/ready pythons
-	$(TOX) run -e bench -- $(ARGS)
+	$(TOX) run -m bench -- $(ARGS)
 
 pythons:
 	@for version in $(PYTHONS); do tools/link-python $$version "$(WORK)/_pythons" || exit; done
