@@ -2,6 +2,7 @@
 
 import ast
 import ctypes
+import gc
 import inspect
 import json
 import re
@@ -49,6 +50,7 @@ SIGNATURES = [
     (Pipeline._build_graph, "self define_graph"),
     (Pipeline._feed_input, "self name data layout cuda_stream use_copy_kernel"),
     (Pipeline._iter_setup, "self"),
+    (Pipeline._check_api_type_scope, "self type"),
     (_conditionals.register_data_nodes, "data_node inputs args"),
     (dali_trace.get_stack_depth, ""),
     (types._preprocess_constant_array_type, "value dtype"),
@@ -165,6 +167,17 @@ def test_the_backend_takes_a_batch_or_samples_with_a_stream():
     pipe._pipe.SetExternalTLInput("x", batch, ctypes.c_void_p(0), False)
     pipe._pipe.SetExternalTensorInput("x", [batch[1]], None, False)
     assert (first(pipe), first(pipe)) == ([1, 2], [2])
+
+
+@pytest.mark.parametrize("data", [np.array([[1], [2]]), [np.array([1]), np.array([2])]])
+def test_a_lean_pipeline_runs_without_leaving_garbage(data):
+    with internals.LeanPipeline(2, 1, None, prefetch_queue_depth=1) as pipe:
+        pipe.set_outputs(fn.external_source(name="x"))
+    pipe.build()
+    gc.collect()
+    pipe.feed("x", data)
+    assert first(pipe) == [[1], [2]]
+    assert gc.collect() == 0
 
 
 @pytest.mark.parametrize("deserialized", [False, True])

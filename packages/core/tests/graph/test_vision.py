@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image, ImageOps
 from dali_adapters.core import Loader, SampleError, image_folder, limits, vision
 from dali_adapters.core._graph.availability import gpu_count
 from dali_adapters.core._graph.images import decode as decode_module
+from dali_adapters.core._graph.images import host
 
 BILINEAR = Image.Resampling.BILINEAR
 NORMALISE = {"mean": vision.IMAGENET_MEAN, "std": vision.IMAGENET_STD}
@@ -138,6 +140,16 @@ def test_extreme_shapes(encode, crop, kind):
     sizes = [(1, 1), (10_000, 3), (3, 10_000)]
     files = [encode(Image.new("RGB", size, (200, 100, 50)), kind) for size in sizes]
     assert np.abs(decoded(files * 3, 16, crop=crop) - np.array([200, 100, 50])).max() <= 2
+
+
+@pytest.mark.parametrize(("side", "expected"), [(16, 24), (2400, 1)])
+def test_a_worker_holds_many_small_crops_or_one_large_one(encode, monkeypatch, side, expected):
+    held = []
+    monkeypatch.setattr(host, "resample", lambda images, *_: held.append(len(images)))
+    files = [encode(Image.new("RGB", (side, side)))] * 48
+    graph = partial(vision.decode, size=8, crop=None)
+    assert len(list(Loader(files, graph=graph, batch_size=24, workers=1, prefetch=0))) == 2
+    assert held[-1] == expected
 
 
 def test_pil_images_and_pixels_are_taken_as_they_are(picture):

@@ -5,7 +5,7 @@ import ctypes
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from nvidia.dali._utils import dali_trace, external_source_impl
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.ops import _registry
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy, _DaliBaseIterator
-from nvidia.dali.tensors import TensorGPU, TensorListGPU
+from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 RANDOM_SEQUENCE_STRIDE = 65537
 """A random operator reads the state of sample 0, and adds this to its sequence for each sample."""
@@ -451,6 +451,20 @@ class QuietPipeline(Pipeline):  # type: ignore[misc]
         # By then DALI's exit hook has shut it down, and DALI's globals may be gone.
         if not is_finalizing() and hasattr(self, "_pipe"):
             super().__del__()
+
+
+class LeanPipeline(QuietPipeline):
+    """A pipeline that only our code runs, and so needs none of DALI's checks of its caller."""
+
+    def feed(self, name: str, data: NDArray[Any] | list[NDArray[Any]]) -> None:
+        """`feed_input` for a NumPy batch, or a list of NumPy samples."""
+        by_sample = isinstance(data, list)
+        batch = [TensorCPU(row, "") for row in data] if by_sample else TensorListCPU(data, "")
+        set_input(self, name, batch, stream=None, kernel=False)
+
+    def _check_api_type_scope(self, _kind: Any) -> AbstractContextManager[None]:
+        # DALI's defines a class, three times a run, which only the garbage collector can free.
+        return nullcontext()
 
 
 class HookedPipeline(QuietPipeline):

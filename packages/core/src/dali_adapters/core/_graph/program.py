@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline, fn
+from nvidia.dali import fn
 from nvidia.dali.data_node import DataNode
 
 from .._errors import GraphFailure
 from .._order.keys import derive_key
 from . import internals
+from .internals import LeanPipeline
 
 _ROWS = "rows"
 
@@ -95,7 +96,7 @@ class Pipelines:
     """Runs tasks for any number of threads, each on a pipeline that no other is using."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[Task, Any, Pipeline]] = []
+        self._idle: list[tuple[Task, Any, LeanPipeline]] = []
         self._busy = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -110,7 +111,7 @@ class Pipelines:
             try:
                 for name, data in {**inputs, **task.program.implied_inputs(place)}.items():
                     if name in task.operators:
-                        pipeline.feed_input(name, data)
+                        pipeline.feed(name, data)
                 return list(pipeline.run()[:-1])
             except Exception as error:
                 # DALI promises nothing of a pipeline after an error, so nothing may keep it.
@@ -137,7 +138,7 @@ class Pipelines:
             self._changed.wait_for(lambda: not self._busy)
         self.drop_idle()
 
-    def _take(self, task: Task, forms: Any) -> Pipeline | None:
+    def _take(self, task: Task, forms: Any) -> LeanPipeline | None:
         with self._changed:
             if self._closed:
                 raise RuntimeError("the loader was closed")
@@ -146,20 +147,18 @@ class Pipelines:
             return self._idle.pop(found[-1])[2] if found else None
 
 
-_built: "weakref.WeakSet[Pipeline]" = weakref.WeakSet()
+_built: "weakref.WeakSet[LeanPipeline]" = weakref.WeakSet()
 _forked_from_dali = False
 
 
-def _build(task: Task, threads: int) -> Pipeline:
+def _build(task: Task, threads: int) -> LeanPipeline:
     if _forked_from_dali:
         raise RuntimeError(
             "this process was forked while a loader's graph was running, and DALI does not survive "
             'that; start processes with the "spawn" method, or close loaders before forking'
         )
     program = task.program
-    pipeline = internals.QuietPipeline(
-        program.batch_size, threads, program.gpu, prefetch_queue_depth=1
-    )
+    pipeline = LeanPipeline(program.batch_size, threads, program.gpu, prefetch_queue_depth=1)
     pipeline.set_outputs(*task.nodes)
     for sink in task.sinks:
         pipeline.add_sink(sink)

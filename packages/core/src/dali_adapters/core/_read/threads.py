@@ -1,5 +1,6 @@
 """The worker threads that reading and decoding share."""
 
+import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -66,6 +67,7 @@ class Workers:
 
 
 def chunks(count: int, workers: int, most: int) -> list[range]:
-    """Cut `count` rows into runs of at most `most`, enough of them to occupy all workers."""
-    size = max(1, min(most, -(-count // max(workers, 1))))
+    """Cut `count` rows into like runs of at most `most`, enough of them to occupy all workers."""
+    runs = max(math.ceil(count / most), workers, 1)
+    size = max(math.ceil(count / runs), 1)
     return [range(start, min(start + size, count)) for start in range(0, count, size)]

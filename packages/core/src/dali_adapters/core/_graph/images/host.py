@@ -22,8 +22,10 @@ from .formats import Encoded, admitted, through_pillow
 from .options import Options
 from .resample import resample
 
-# Enough images to spread the cost of a DALI run; few enough that their crops stay in the cache.
-_CHUNK = 8
+# A DALI run costs as much as a small image, so a chunk should be long; but all of its crops are
+# in memory at once.
+_MOST_ROWS = 24
+_MOST_BYTES = 12 << 20
 _ENCODED = "encoded"
 
 
@@ -42,12 +44,15 @@ class HostDecoder(ABC):
     description: dict[str, Any]
     """The type, rank and layout of a result, as arguments of `fn.external_source`."""
 
+    _chunk_rows = 8
+
     def start(self, leaves: Column, place: Place, resources: Resources) -> Callable[[], Column]:
         """Start on a column. The result waits, and gives the new one or raises `GraphFailure`."""
-        column = self._allocate(place.rows, resources.buffers)
+        # Only when the workers get to it: by then the caller may have dropped a batch to reuse.
+        allocated = resources.workers.submit(partial(self._allocate, place.rows, resources.buffers))
 
         def work(rows: range) -> None:
-            began = time.perf_counter()
+            column, began = allocated.result(), time.perf_counter()
             try:
                 self._fill(column, rows, [leaves[row] for row in rows], place.part(rows), resources)
             except (GraphFailure, CancelledError):
@@ -57,13 +62,13 @@ class HostDecoder(ABC):
             finally:
                 resources.timers.add("graph", time.perf_counter() - began)
 
-        parts = chunks(place.rows, resources.workers.size, _CHUNK)
+        parts = chunks(place.rows, resources.workers.size, self._chunk_rows)
         futures = [resources.workers.submit(partial(work, rows)) for rows in parts]
 
         def result() -> Column:
             for future in reversed(futures):  # The last ends last, so this thread wakes only once.
                 future.result()
-            return column
+            return allocated.result()
 
         return result
 
@@ -106,7 +111,7 @@ class CpuDecoder(HostDecoder):
     @cached_property
     def _task(self) -> Task:
         # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
-        options, program = self._options, Program(_CHUNK, None, self._numbers)
+        options, program = self._options, Program(_MOST_ROWS, None, self._numbers)
         with program.defining():
             encoded = fn.external_source(name=_ENCODED, no_copy=True)
             outputs = [operators.cropped(encoded, options, "cpu"), operators.mirrored(options)]
@@ -135,4 +140,7 @@ class CpuDecoder(HostDecoder):
         self, encoded: Sequence[Encoded], out: NDArray[Any], place: Place, pipelines: Pipelines
     ) -> None:
         crops, mirrored = pipelines.run(self._task, {_ENCODED: encoded}, place, threads=1)
-        resample(map(np.asarray, crops), mirrored.as_array(), self._options, out)
+        images = list(map(np.asarray, crops))
+        fitting = _MOST_BYTES * len(images) // sum(image.nbytes for image in images)
+        self._chunk_rows = min((self._chunk_rows + fitting + 1) // 2, _MOST_ROWS)
+        resample(images, mirrored.as_array(), self._options, out)

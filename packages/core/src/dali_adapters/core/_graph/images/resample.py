@@ -29,11 +29,10 @@ def resample(
 
 
 class _Finisher:
-    """Changes the layout while pixels are single bytes, so that the float passes are contiguous."""
+    """Lays out and normalises one image at a time, so that each pass finds it in the cache."""
 
     def __init__(self, options: Options) -> None:
         self._planar = options.layout == "CHW"
-        self._bytes = np.empty(options.shape, np.uint8)
         self._floats = np.empty(options.shape, np.float32)
         # Shaped so that NumPy's inner loop runs over a whole plane or row, not over 3 channels.
         self._runs = (3, -1) if self._planar else (options.height, -1)
@@ -45,16 +44,15 @@ class _Finisher:
         if out.dtype == np.uint8:
             self._arrange(pixels, out)
             return
-        self._arrange(pixels, self._bytes)
         floats = out if out.dtype == np.float32 else self._floats
-        np.copyto(floats, self._bytes)
+        self._arrange(pixels, floats)
         runs = floats.reshape(self._runs)
         runs *= self._scale
         runs += self._shift
         if floats is not out:
             np.copyto(out, floats)
 
-    def _arrange(self, pixels: NDArray[np.uint8], out: NDArray[np.uint8]) -> None:
+    def _arrange(self, pixels: NDArray[np.uint8], out: NDArray[Any]) -> None:
         if self._planar:
             np.copyto(out, pixels.transpose(2, 0, 1))
         elif pixels.flags.c_contiguous:
