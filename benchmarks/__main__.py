@@ -18,7 +18,7 @@ def parse_arguments() -> argparse.Namespace:
     add("photos", type=Path, help="a folder of JPEG photos, with a sub-folder for each class")
     add("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--only", nargs="+", metavar="WORD", help="besides ours, the contenders with such a word")
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=3.0, help="the least time that a trial is timed for")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--mxnet-python", help="an interpreter with MXNet, which needs an older NumPy than JAX")

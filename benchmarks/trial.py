@@ -9,7 +9,7 @@ from typing import Any
 
 from .job import Epoch, Job
 
-WARM_UP_SECONDS = 1.0
+WARM_UP_SECONDS = 2.0
 WATCHED_SECONDS = 1.0
 OVERLAP_EPOCHS = 10
 
