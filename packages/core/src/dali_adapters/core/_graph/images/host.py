@@ -45,6 +45,7 @@ class HostDecoder(ABC):
     """The type, rank and layout of a result, as arguments of `fn.external_source`."""
 
     _chunk_rows = 8
+    """The most rows for one worker at a time. It decides speed and memory, and never a pixel."""
 
     def start(self, leaves: Column, place: Place, resources: Resources) -> Callable[[], Column]:
         """Start on a column. The result waits, and gives the new one or raises `GraphFailure`."""
