@@ -1,8 +1,10 @@
-import os
+import gc
 import threading
+import time
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import pytest
 from nvidia.dali import fn, ops, types
 from PIL import Image
@@ -166,19 +168,33 @@ def test_in_debug_mode_each_step_has_real_values_on_the_callers_thread():
     assert "[8 9]" in printed[-1].replace(",", "")
 
 
+@pytest.fixture
+def no_garbage_collector():
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_garbage_collector")
 def test_dalis_threads_end_with_the_loader():
     def graph(sample):
         return sample["x"][sample["n"]]
 
     def threads():
-        return len(os.listdir("/proc/self/task"))  # noqa: PTH208
+        return {thread.id for thread in psutil.Process().threads()}
 
     list(Loader(ROWS[:3], graph=graph, batch_size=2))
     before = threads()
-    with Loader(ROWS, graph=graph, batch_size=2, max_errors=9) as loader:
-        list(loader)
-        assert threads() > before
+    with Loader(ROWS + ROWS[:2], graph=graph, batch_size=2, max_errors=9) as loader:
+        batches = iter(loader)
+        next(batches)
+        assert threads() - before - {thread.native_id for thread in threading.enumerate()}
+        list(batches)
     assert len(loader.skipped) == 7
+    for _ in range(2000):  # The system may list a thread for a moment after it was joined.
+        if threads() <= before:
+            break
+        time.sleep(0.01)
     assert threads() <= before
 
 

@@ -1,10 +1,9 @@
 import gc
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from dali_adapters.core import Loader
@@ -12,11 +11,11 @@ from dali_adapters.core import Loader
 
 def resources():
     gc.collect()
-    tasks = Path("/proc/self/task")
+    process = psutil.Process()
     return {
         "threads": threading.active_count(),
-        "descriptors": len(os.listdir("/proc/self/fd")),  # noqa: PTH208
-        "children": [pid for file in tasks.glob("*/children") for pid in file.read_text().split()],
+        "descriptors": process.num_fds(),
+        "children": process.children(),
     }
 
 
