@@ -35,6 +35,16 @@ class Options:
             (3, self.height, self.width) if self.layout == "CHW" else (self.height, self.width, 3)
         )
 
+    @property
+    def scale(self) -> NDArray[np.float32]:
+        """For each channel, what a level is multiplied by."""
+        return 1 / self.std
+
+    @property
+    def shift(self) -> NDArray[np.float32]:
+        """For each channel, what is then added."""
+        return -self.mean / self.std
+
 
 def checked_options(
     size: Any,

@@ -1,0 +1,55 @@
+"""The core's build hook: compile the resize kernel, on Linux for x86-64."""
+
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+_SOURCE = Path("src/dali_adapters/core/_graph/images/fused.c")
+_LIBRARY = _SOURCE.with_name("fused-avx2.so")
+_WANTED = sysconfig.get_platform() == "linux-x86_64"
+
+# A fused multiply-add would round differently from NumPy.
+_FLAGS = ["-O3", "-ffp-contract=off", "-shared", "-fPIC", "-s"]
+# DALI's own floor. The kernel takes only its allocator and memcpy from the C library.
+_PLATFORM = "manylinux_2_28_x86_64"
+_ZIG = [sys.executable, "-m", "ziglang", "cc", "-target", "x86_64-linux-gnu.2.28"]
+
+
+class Kernel(BuildHookInterface):  # type: ignore[type-arg]
+    def dependencies(self) -> list[str]:
+        return ["ziglang>=0.17"] if _WANTED and not _system_compiler() else []
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if not _WANTED:
+            return
+        root = Path(self.root)
+        # Moved into place: other processes may be building it too, or have it loaded.
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            built = Path(scratch, _LIBRARY.name)
+            command = [*(_system_compiler() or _ZIG), *_FLAGS, str(root / _SOURCE)]
+            subprocess.run([*command, "-o", built], check=True)
+            built.replace(root / _LIBRARY)
+        build_data["artifacts"].append(f"/{_LIBRARY}")
+        build_data.update(pure_python=False, tag=f"py3-none-{_PLATFORM}")
+
+
+@cache
+def _system_compiler() -> list[str] | None:
+    """The command of the system's C compiler, if it has one with the headers that we need."""
+    command = shlex.split(os.environ.get("CC") or "cc")
+    program = b"#include <immintrin.h>\n#include <stdlib.h>\n"
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = [*command, *_FLAGS, "-x", "c", "-", "-o", f"{scratch}/trial.so"]
+        try:
+            subprocess.run(trial, input=program, capture_output=True, check=True)
+        except (OSError, subprocess.CalledProcessError):
+            return None
+    return command
