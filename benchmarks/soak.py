@@ -16,7 +16,9 @@ from nvidia.dali import fn
 from dali_adapters.core import Loader, image_folder, vision
 
 MOST_GROWTH_MIB = 20
-WARM_UP = 50
+EPOCHS_TO_WARM_UP = 50
+# New threads take glibc's arenas in turn, and each arena keeps room for the largest crops it saw.
+LOADERS_TO_WARM_UP = 600
 
 
 def graph(sample: dict[str, Any]) -> dict[str, Any]:
@@ -24,17 +26,18 @@ def graph(sample: dict[str, Any]) -> dict[str, Any]:
     return {**sample, "image": fn.brightness(image, brightness=fn.random.uniform(range=(0.8, 1.2)))}
 
 
-def growth(title: str, work: Callable[[], object], times: int) -> float:
-    """The growth in MiB, as the median of the last ten readings over that of ten at the start.
+def growth(title: str, work: Callable[[], object], warm_up: int, times: int) -> float:
+    """The growth in MiB, as the median of the last ten readings over that of the warm-up's.
 
     A single reading depends on how many batches happen to be under way.
     """
     process, readings = psutil.Process(), []
-    for _ in range(WARM_UP + times):
+    for _ in range(warm_up + times):
         work()
         gc.collect()
         readings.append(process.memory_info().rss / 2**20)
-    before, after = (sorted(part)[5] for part in (readings[WARM_UP - 10 : WARM_UP], readings[-10:]))
+    first, before, after = (sorted(readings[:end][-10:])[5] for end in (10, warm_up, None))
+    print(f"{warm_up} {title} to warm up: {first:.0f} to {before:.0f} MiB, {before - first:+.1f}")
     print(f"{times} {title}: {before:.0f} to {after:.0f} MiB, {after - before:+.1f}")
     return float(after - before)
 
@@ -50,8 +53,8 @@ def main() -> None:
         return Loader(indices, read=folder.__getitem__, graph=graph, **options)
 
     with make() as loader:
-        epochs = growth("epochs", lambda: sum(1 for _ in loader), 200)
-    loaders = growth("loaders", lambda: next(iter(make())), 300)
+        epochs = growth("epochs", lambda: sum(1 for _ in loader), EPOCHS_TO_WARM_UP, 200)
+    loaders = growth("loaders", lambda: next(iter(make())), LOADERS_TO_WARM_UP, 300)
     sys.exit(max(epochs, loaders) >= MOST_GROWTH_MIB)
 
 

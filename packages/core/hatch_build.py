@@ -13,7 +13,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _SOURCE = Path("src/dali_adapters/core/_graph/images/fused.c")
-_LIBRARY = _SOURCE.with_name("fused-avx2.so")
+_LIBRARY = _SOURCE.relative_to("src").with_name("fused-avx2.so")
 _WANTED = sysconfig.get_platform() == "linux-x86_64"
 
 # A fused multiply-add would round differently from NumPy.
@@ -30,15 +30,20 @@ class Kernel(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if not _WANTED:
             return
-        root = Path(self.root)
-        # Moved into place: other processes may be building it too, or have it loaded.
-        with tempfile.TemporaryDirectory(dir=root) as scratch:
-            built = Path(scratch, _LIBRARY.name)
-            command = [*(_system_compiler() or _ZIG), *_FLAGS, str(root / _SOURCE)]
-            subprocess.run([*command, "-o", built], check=True)
-            built.replace(root / _LIBRARY)
-        build_data["artifacts"].append(f"/{_LIBRARY}")
-        build_data.update(pure_python=False, tag=f"py3-none-{_PLATFORM}")
+        source, editable = Path(self.root, _SOURCE), version == "editable"
+        self._scratch = tempfile.TemporaryDirectory(dir=self.root if editable else None)
+        built = Path(self._scratch.name, _LIBRARY.name)
+        subprocess.run([*(_system_compiler() or _ZIG), *_FLAGS, source, "-o", built], check=True)
+        if editable:
+            # Moved into place: other processes may be building it too, or have it loaded.
+            built.replace(source.with_name(built.name))
+        else:
+            build_data["force_include"][str(built)] = str(_LIBRARY)
+            build_data.update(pure_python=False, tag=f"py3-none-{_PLATFORM}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if _WANTED:
+            self._scratch.cleanup()
 
 
 @cache

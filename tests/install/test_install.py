@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import re
 import runpy
 import shutil
@@ -18,6 +19,8 @@ ROOT = Path(__file__).parents[2]
 PACKAGES = ["core", "torch", "jax", "tf", "mxnet"]
 FRAMEWORKS = {"torch": "torch", "jax": "jax", "tf": "tensorflow", "mxnet": "mxnet"}
 CONSTRAINTS = ROOT / "tools/constraints.txt"
+KERNEL = "dali_adapters/core/_graph/images/fused-avx2.so"
+ON_X86 = platform.machine() == "x86_64"
 
 TRAINING = """
 import sys
@@ -47,7 +50,8 @@ def run(*command, cwd, **variables):
 
 def copy_checkout(target):
     for name in ["packages", "tools"]:
-        shutil.copytree(ROOT / name, target / name, ignore=shutil.ignore_patterns("__pycache__"))
+        built = shutil.ignore_patterns("__pycache__", "*.so", "tmp*")
+        shutil.copytree(ROOT / name, target / name, ignore=built)
     for name in ["pyproject.toml", "README.md", "LICENSE"]:
         shutil.copy(ROOT / name, target)
     return target
@@ -58,12 +62,12 @@ class Environment:
         self.folder = folder
         run(sys.executable, "-m", "venv", folder, cwd=folder)
 
-    def pip(self, *arguments, cwd=None):
-        cache = str(self.folder / "cache")
-        return run(self.folder / "bin/pip", *arguments, cwd=cwd or self.folder, PIP_CACHE_DIR=cache)
+    def pip(self, *arguments, cwd=None, **variables):
+        variables["PIP_CACHE_DIR"] = str(self.folder / "cache")
+        return run(self.folder / "bin/pip", *arguments, cwd=cwd or self.folder, **variables)
 
-    def install(self, *arguments, cwd=None):
-        return self.pip("install", "--no-compile", "-c", CONSTRAINTS, *arguments, cwd=cwd)
+    def install(self, *arguments, **options):
+        return self.pip("install", "--no-compile", "-c", CONSTRAINTS, *arguments, **options)
 
     def installed(self):
         return {entry["name"] for entry in json.loads(self.pip("list", "--format=json"))}
@@ -76,6 +80,7 @@ class Environment:
         ours = {name for name in self.installed() if name.startswith("dali-adapters")}
         assert ours == {"dali-adapters", "dali-adapters-core", "dali-adapters-torch"}
         self.pip("check")
+        assert any(self.folder.glob(f"lib/*/site-packages/{KERNEL}")) == ON_X86
         output = run(self.folder / "bin/python", "-c", TRAINING, cwd=elsewhere)
         assert output.strip() == "[[0, 0, 255], [255, 0, 0]] [0, 1]"
         report = run(self.folder / "bin/dali-adapters", "check", "photos", "--json", cwd=elsewhere)
@@ -121,9 +126,9 @@ def wheels(release):
     return found
 
 
-def test_it_installs_from_a_checkout_and_runs_without_it(environment, tmp_path):
+def test_it_installs_from_a_checkout_with_no_compiler_and_runs_without_it(environment, tmp_path):
     checkout = copy_checkout(tmp_path / "my checkout")
-    environment.install(".[torch]", cwd=checkout)
+    environment.install(".[torch]", cwd=checkout, CC="false")
     shutil.rmtree(checkout)
     environment.assert_works(tmp_path)
 
@@ -177,6 +182,14 @@ def test_the_six_versions_agree_and_each_pins_the_others(wheels):
         assert pins == (set() if name == "dali-adapters-core" else {f"=={version}"})
     extras = metadata["dali-adapters"].get_all("Provides-Extra")
     assert set(extras) == {*FRAMEWORKS, "cupy", "lightning"}
+
+
+def test_only_the_cores_wheel_is_tied_to_a_platform_and_none_to_a_python(wheels):
+    for name, files in wheels.items():
+        compiled = name == "dali-adapters-core" and ON_X86
+        tag = "py3-none-manylinux_2_28_x86_64" if compiled else "py3-none-any"
+        assert message_from_bytes(files["WHEEL"]).get_all("Tag") == [tag]
+        assert [path for path in files if path.endswith(".so")] == [KERNEL] * compiled
 
 
 def test_each_wheel_holds_the_licence_and_only_its_own_package(wheels):

@@ -1,6 +1,7 @@
 import ctypes
 import mmap
 import platform
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from dali_adapters.core import vision
+from dali_adapters.core import Loader, vision
 from dali_adapters.core._graph.images import fused
 from dali_adapters.core._graph.images.options import checked_options
 from dali_adapters.core._graph.images.portable import Portable
@@ -59,6 +60,18 @@ def test_the_kernel_gives_the_portable_paths_bits(shape, size, layout, floats, m
         fused.Fused(options)(image, mirror, out)
         Portable(options)(image, mirror, expected)
         np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_a_machine_without_the_kernel_gives_the_same_batch(picture, encode, monkeypatch, dtype):
+    files = [encode(picture(seed, (200, 150))) for seed in range(8)]
+    graph = partial(vision.decode, size=(30, 45), crop="random", flip=True, dtype=dtype)
+    with monkeypatch.context() as patch:
+        patch.setattr(Portable, "__call__", None)
+        [expected] = Loader(files, graph=graph, batch_size=8)
+    monkeypatch.setattr(fused, "kernel", lambda: None)
+    [batch] = Loader(files, graph=graph, batch_size=8)
+    np.testing.assert_array_equal(batch, expected)
 
 
 @pytest.mark.parametrize(

@@ -229,9 +229,10 @@ AVX2 static void mix_pixels(const uint8_t *row, const Filter *filter, const Taps
 // Out
 
 // Inlined, so that the compiler vectorises each layout with its own constant `step`.
-AVX2 __attribute__((always_inline)) static inline void
-store(const uint32_t *restrict pixels, Target target, int64_t start, int64_t step, int64_t plane,
-      void *restrict out) {
+AVX2 __attribute__((always_inline)) static inline void store(const uint32_t *restrict pixels,
+                                                             Target target, int64_t start,
+                                                             int64_t step, int64_t plane,
+                                                             void *restrict out) {
     for (int64_t x = 0; x < target.width; x++) {
         for (int channel = 0; channel < CHANNELS; channel++) {
             int32_t level = pixels[x] >> 8 * channel & 255;

@@ -38,7 +38,7 @@ class Options:
     @property
     def scale(self) -> NDArray[np.float32]:
         """For each channel, what a level is multiplied by."""
-        return 1 / self.std
+        return np.reciprocal(self.std)
 
     @property
     def shift(self) -> NDArray[np.float32]:
