@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 _SOURCE = Path("src/dali_adapters/core/_graph/images/fused.c")
-_LIBRARY = _SOURCE.relative_to("src").with_name("fused-avx2.so")
 _WANTED = sysconfig.get_platform() == "linux-x86_64"
 
 # A fused multiply-add would round differently from NumPy.
@@ -32,13 +32,14 @@ class Kernel(BuildHookInterface):  # type: ignore[type-arg]
             return
         source, editable = Path(self.root, _SOURCE), version == "editable"
         self._scratch = tempfile.TemporaryDirectory(dir=self.root if editable else None)
-        built = Path(self._scratch.name, _LIBRARY.name)
+        built = Path(self._scratch.name, f"fused-{zlib.crc32(source.read_bytes()):08x}.so")
         subprocess.run([*(_system_compiler() or _ZIG), *_FLAGS, source, "-o", built], check=True)
         if editable:
             # Moved into place: other processes may be building it too, or have it loaded.
             built.replace(source.with_name(built.name))
         else:
-            build_data["force_include"][str(built)] = str(_LIBRARY)
+            in_wheel = _SOURCE.relative_to("src").with_name(built.name)
+            build_data["force_include"][str(built)] = str(in_wheel)
             build_data.update(pure_python=False, tag=f"py3-none-{_PLATFORM}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

@@ -19,7 +19,6 @@ ROOT = Path(__file__).parents[2]
 PACKAGES = ["core", "torch", "jax", "tf", "mxnet"]
 FRAMEWORKS = {"torch": "torch", "jax": "jax", "tf": "tensorflow", "mxnet": "mxnet"}
 CONSTRAINTS = ROOT / "tools/constraints.txt"
-KERNEL = "dali_adapters/core/_graph/images/fused-avx2.so"
 ON_X86 = platform.machine() == "x86_64"
 
 TRAINING = """
@@ -28,8 +27,10 @@ from pathlib import Path
 import torch
 from PIL import Image
 from dali_adapters import core
+from dali_adapters.core._graph.images import fused
 from dali_adapters.torch import Loader
 
+assert fused.kernel() or " avx2 " not in Path("/proc/cpuinfo").read_text()
 assert Path(core.__file__).is_relative_to(sys.prefix), core.__file__
 for name, colour in [("blue", (0, 0, 255)), ("red", (255, 0, 0))]:
     Path("photos", name).mkdir(parents=True)
@@ -80,7 +81,6 @@ class Environment:
         ours = {name for name in self.installed() if name.startswith("dali-adapters")}
         assert ours == {"dali-adapters", "dali-adapters-core", "dali-adapters-torch"}
         self.pip("check")
-        assert any(self.folder.glob(f"lib/*/site-packages/{KERNEL}")) == ON_X86
         output = run(self.folder / "bin/python", "-c", TRAINING, cwd=elsewhere)
         assert output.strip() == "[[0, 0, 255], [255, 0, 0]] [0, 1]"
         report = run(self.folder / "bin/dali-adapters", "check", "photos", "--json", cwd=elsewhere)
@@ -189,7 +189,7 @@ def test_only_the_cores_wheel_is_tied_to_a_platform_and_none_to_a_python(wheels)
         compiled = name == "dali-adapters-core" and ON_X86
         tag = "py3-none-manylinux_2_28_x86_64" if compiled else "py3-none-any"
         assert message_from_bytes(files["WHEEL"]).get_all("Tag") == [tag]
-        assert [path for path in files if path.endswith(".so")] == [KERNEL] * compiled
+        assert sum(path.endswith(".so") for path in files) == compiled
 
 
 def test_each_wheel_holds_the_licence_and_only_its_own_package(wheels):

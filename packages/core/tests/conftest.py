@@ -1,3 +1,4 @@
+import gc
 import io
 import subprocess
 import sys
@@ -35,6 +36,13 @@ def encode():
         return file.getvalue()
 
     return save
+
+
+@pytest.fixture
+def no_garbage_collector():
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import gc
 import threading
 import time
 from typing import NamedTuple
@@ -168,13 +167,6 @@ def test_in_debug_mode_each_step_has_real_values_on_the_callers_thread():
     assert "[8 9]" in printed[-1].replace(",", "")
 
 
-@pytest.fixture
-def no_garbage_collector():
-    gc.disable()
-    yield
-    gc.enable()
-
-
 @pytest.mark.usefixtures("no_garbage_collector")
 def test_dalis_threads_end_with_the_loader():
     def graph(sample):
@@ -185,7 +177,9 @@ def test_dalis_threads_end_with_the_loader():
 
     list(Loader(ROWS[:3], graph=graph, batch_size=2))
     before = threads()
-    with Loader(ROWS + ROWS[:2], graph=graph, batch_size=2, max_errors=9) as loader:
+    # The good rows at the start outlast the prefetch; those at the end leave a pipeline to close.
+    rows = ROWS[:2] * 8 + ROWS + ROWS[:2]
+    with Loader(rows, graph=graph, batch_size=2, workers=2, max_errors=9) as loader:
         batches = iter(loader)
         next(batches)
         assert threads() - before - {thread.native_id for thread in threading.enumerate()}

@@ -142,6 +142,7 @@ def test_what_was_started_early_is_dropped_when_another_epoch_is_set():
     assert np.array_equal(list(loader), list(twin))
 
 
+@pytest.mark.usefixtures("no_garbage_collector")
 def test_stats_name_the_stage_that_the_loop_waits_for():
     loader = Loader(range(10), read=lambda i: time.sleep(0.02) or i, batch_size=4, last_batch="pad")
     assert str(loader.stats()) == "No batch has been delivered yet."

@@ -1,6 +1,7 @@
 """Call `fused.c`, which is compiled when the package is built for Linux on x86-64."""
 
 import ctypes
+import zlib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from .options import Options
 
-_LIBRARY = Path(__file__).with_name("fused-avx2.so")
+_SOURCE = Path(__file__).with_name("fused.c")
 
 
 class _Target(ctypes.Structure):
@@ -28,9 +29,11 @@ class _Target(ctypes.Structure):
 @cache
 def kernel() -> Any:
     """The C function, which runs without the GIL; None where this machine cannot run it."""
-    if not _LIBRARY.exists() or Resizer().cpu_extensions != CpuExtensions.avx2:
+    # Named after its source, so that a checkout never runs the build of another version.
+    library = _SOURCE.with_name(f"fused-{zlib.crc32(_SOURCE.read_bytes()):08x}.so")
+    if not library.exists() or Resizer().cpu_extensions != CpuExtensions.avx2:
         return None
-    function = ctypes.CDLL(str(_LIBRARY)).resample
+    function = ctypes.CDLL(str(library)).resample
     pointer, size = ctypes.c_void_p, ctypes.c_int64
     function.argtypes = pointer, size, size, ctypes.c_bool, ctypes.POINTER(_Target), pointer
     function.restype = ctypes.c_bool
