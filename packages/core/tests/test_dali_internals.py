@@ -259,7 +259,8 @@ def test_a_native_operator_runs_by_itself():
     }.items():
         spec.AddArg(name, value)
     native = backend_impl._Operator(spec)
-    threads = dynamic.ThreadPool(1, device_id=None)
+    assert issubclass(dynamic.ThreadPool, backend_impl._NewThreadPool)
+    threads = backend_impl._NewThreadPool(1, device_id=None)
     workspace = backend_impl._Workspace(threads._create_facade(), None)
     workspace.AddInput(TensorListCPU(np.array([1, 2])))
     native.SetupAndRun(workspace, 2)

@@ -192,16 +192,17 @@ def test_dalis_threads_end_with_the_loader():
     assert threads() <= before
 
 
-def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script):
-    result = run_script("""
+@pytest.mark.parametrize("operator", ["fn.resize", "vision.decode"])
+def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script, operator):
+    result = run_script(f"""
         import os, sys, warnings
         import numpy as np
         from nvidia.dali import fn
-        from dali_adapters.core import Loader
+        from dali_adapters.core import Loader, vision
 
         warnings.simplefilter("ignore", DeprecationWarning)
         images = [np.zeros((300, 300, 3), np.uint8)] * 400
-        loader = Loader(images, graph=lambda x: fn.resize(x, size=[200, 200]), batch_size=8)
+        loader = Loader(images, graph=lambda x: {operator}(x, size=[200, 200]), batch_size=8)
         batches = iter(loader)
         next(batches)
         if os.fork() == 0:

@@ -9,9 +9,9 @@ from nvidia.dali import fn, pipeline_def, types
 from PIL import Image, ImageOps
 
 from dali_adapters.core import Loader, SampleError, image_folder, limits, vision
+from dali_adapters.core._graph import internals
 from dali_adapters.core._graph.availability import gpu_count
 from dali_adapters.core._graph.images import decode as decode_module
-from dali_adapters.core._graph.images import host
 
 BILINEAR = Image.Resampling.BILINEAR
 NORMALISE = {"mean": vision.IMAGENET_MEAN, "std": vision.IMAGENET_STD}
@@ -143,13 +143,24 @@ def test_extreme_shapes(encode, crop, kind):
 
 
 @pytest.mark.parametrize(("side", "expected"), [(16, 24), (2400, 1)])
-def test_a_worker_holds_many_small_crops_or_one_large_one(encode, monkeypatch, side, expected):
+@pytest.mark.parametrize("crop", ["random", "center", None])
+@pytest.mark.parametrize("flip", [False, True])
+def test_a_worker_holds_many_small_crops_or_one_large_one(
+    encode, monkeypatch, side, expected, crop, flip
+):
     held = []
-    monkeypatch.setattr(host, "resample", lambda images, *_: held.append(len(images)))
-    files = [encode(Image.new("RGB", (side, side)))] * 48
-    graph = partial(vision.decode, size=8, crop=None)
-    assert len(list(Loader(files, graph=graph, batch_size=24, workers=1, prefetch=0))) == 2
-    assert held[-1] == expected
+    run = internals.run_operator
+
+    def spy(*arguments):
+        outputs = run(*arguments)
+        held.extend(len(batch) for batch in outputs if batch.layout() == "HWC")
+        return outputs
+
+    monkeypatch.setattr(internals, "run_operator", spy)
+    files = [encode(Image.new("RGB", (side, side)))] * (2 * expected + 2)
+    graph = partial(vision.decode, size=8, crop=crop, flip=flip, area=(0.9, 1))
+    list(Loader(files, graph=graph, batch_size=24, workers=1))
+    assert (max(held), sum(held)) == (expected, len(files))
 
 
 def test_pil_images_and_pixels_are_taken_as_they_are(picture):

@@ -284,10 +284,11 @@ def operator_order(nodes: list[DataNode]) -> list[str]:
     return [operator.name for operator in pipeline_module._collect_ops(nodes)]
 
 
-def abandon(pipeline: Pipeline) -> None:
-    """Leak a pipeline that was inherited through fork. Shutting it down would wait forever."""
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(pipeline._pipe))
-    pipeline._pipe = None
+def abandon(owner: Any) -> None:
+    """Leak an owner of threads that was inherited through fork. Joining them would never end."""
+    if isinstance(owner, Pipeline):  # DALI's exit hook shuts down even one that is leaked.
+        owner._pipe, owner = None, owner._pipe
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
 class Operator:
@@ -363,6 +364,11 @@ class LiveOperator(Operator):
     def untie(self) -> None:
         """Break the cycle with the output nodes, so that they are freed with their last use."""
         self._instance._outputs = []
+
+
+def thread_pool(size: int) -> Any:
+    """Dynamic mode's thread pool, for the CPU, without the import of dynamic mode."""
+    return backend_impl._NewThreadPool(size, device_id=None)
 
 
 def run_operator(
@@ -444,6 +450,13 @@ def call_graph(pipeline: Pipeline, graph: Callable[..., Any], /, *args: Any, **k
 # Running a pipeline
 
 
+def host_batch(data: NDArray[Any] | list[NDArray[Any]]) -> Any:
+    """A TensorList over a NumPy batch, or a list of DALI tensors over NumPy samples."""
+    return (
+        [TensorCPU(row, "") for row in data] if isinstance(data, list) else TensorListCPU(data, "")
+    )
+
+
 class QuietPipeline(Pipeline):  # type: ignore[misc]
     """A pipeline that prints nothing if it lives until the interpreter exits."""
 
@@ -458,9 +471,7 @@ class LeanPipeline(QuietPipeline):
 
     def feed(self, name: str, data: NDArray[Any] | list[NDArray[Any]]) -> None:
         """`feed_input` for a NumPy batch, or a list of NumPy samples."""
-        by_sample = isinstance(data, list)
-        batch = [TensorCPU(row, "") for row in data] if by_sample else TensorListCPU(data, "")
-        set_input(self, name, batch, stream=None, kernel=False)
+        set_input(self, name, host_batch(data), stream=None, kernel=False)
 
     def _check_api_type_scope(self, _kind: Any) -> AbstractContextManager[None]:
         # DALI's defines a class, three times a run, which only the garbage collector can free.

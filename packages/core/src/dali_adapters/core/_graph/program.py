@@ -5,9 +5,9 @@ import os
 import threading
 import traceback
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,12 @@ from nvidia.dali.data_node import DataNode
 from .._errors import GraphFailure
 from .._order.keys import derive_key
 from . import internals
+from .inline import Inline
 from .internals import LeanPipeline
 
+T = TypeVar("T")
+
+_Runner = LeanPipeline | Inline
 _ROWS = "rows"
 
 
@@ -41,6 +45,7 @@ class Program:
     def __init__(
         self, batch_size: int, gpu: int | None, numbers: Iterable[int] | None = None
     ) -> None:
+        self.operators: list[internals.LiveOperator] = []
         self.batch_size = batch_size
         self.gpu = gpu
         self.definition = internals.QuietPipeline(batch_size, num_threads=1, device_id=gpu)
@@ -52,7 +57,9 @@ class Program:
     @contextmanager
     def defining(self, node_class: type | None = None) -> Iterator[None]:
         """The scope in which operators join this program."""
-        interception = internals.Interception(self.gpu is None, self._random_state, node_class)
+        interception = internals.Interception(
+            self.gpu is None, self._random_state, node_class, self.operators.append
+        )
         with self.definition, internals.intercept(self.definition, interception):
             yield
 
@@ -93,10 +100,10 @@ class Task(NamedTuple):
 
 
 class Pipelines:
-    """Runs tasks for any number of threads, each on a pipeline that no other is using."""
+    """Runs tasks for any number of threads, each on DALI objects that no other is using."""
 
     def __init__(self) -> None:
-        self._idle: list[tuple[Task, Any, LeanPipeline]] = []
+        self._idle: list[tuple[Task, Any, _Runner]] = []
         self._busy = 0
         self._closed = False
         self._changed = threading.Condition()
@@ -105,24 +112,42 @@ class Pipelines:
         """A TensorList for each output. Raises `GraphFailure` if the data made the run fail."""
         # A pipeline takes only the types and ranks that it was first given.
         forms = [(data[0].dtype, data[0].ndim) for data in inputs.values()]
-        pipeline = self._take(task, forms)
+
+        def work(pipeline: LeanPipeline) -> list[Any]:
+            _feed(pipeline, task, inputs, place)
+            return list(pipeline.run()[:-1])
+
+        return self._lend(task, forms, lambda: _pipeline(task, threads), work)
+
+    def run_inline(
+        self, task: Task, inputs: Mapping[str, Any], place: Place, use: Callable[[Inline], None]
+    ) -> None:
+        """Let `use` evaluate the task's nodes on this thread. Raises `GraphFailure` likewise."""
+        program = task.program
+
+        def work(inline: Inline) -> None:
+            _feed(inline, task, inputs, place)
+            use(inline)
+            inline.forget()
+
+        self._lend(task, Inline, lambda: Inline(program.definition, program.operators), work)
+
+    def _lend(self, task: Task, forms: Any, make: Callable[[], Any], work: Callable[[Any], T]) -> T:
+        runner = self._take(task, forms)
         try:
-            pipeline = pipeline or _build(task, threads)
+            runner = runner or _start(make)
             try:
-                for name, data in {**inputs, **task.program.implied_inputs(place)}.items():
-                    if name in task.operators:
-                        pipeline.feed(name, data)
-                return list(pipeline.run()[:-1])
+                return work(runner)
             except Exception as error:
-                # DALI promises nothing of a pipeline after an error, so nothing may keep it.
-                pipeline = None
+                # DALI promises nothing of its objects after an error, so nothing may keep them.
+                runner = None
                 traceback.clear_frames(error.__traceback__)
                 raise GraphFailure(error) from None
         finally:
             with self._changed:
-                self._idle += [(task, forms, pipeline)] if pipeline else []
+                self._idle += [(task, forms, runner)] if runner else []
                 self._busy -= 1
-                del pipeline
+                del runner
                 self._changed.notify_all()
 
     def drop_idle(self) -> None:
@@ -138,7 +163,7 @@ class Pipelines:
             self._changed.wait_for(lambda: not self._busy)
         self.drop_idle()
 
-    def _take(self, task: Task, forms: Any) -> LeanPipeline | None:
+    def _take(self, task: Task, forms: Any) -> _Runner | None:
         with self._changed:
             if self._closed:
                 raise RuntimeError("the loader was closed")
@@ -147,31 +172,42 @@ class Pipelines:
             return self._idle.pop(found[-1])[2] if found else None
 
 
-_built: "weakref.WeakSet[LeanPipeline]" = weakref.WeakSet()
+_built: "weakref.WeakSet[_Runner]" = weakref.WeakSet()
 _forked_from_dali = False
 
 
-def _build(task: Task, threads: int) -> LeanPipeline:
+def _start(make: Callable[[], _Runner]) -> _Runner:
     if _forked_from_dali:
         raise RuntimeError(
             "this process was forked while a loader's graph was running, and DALI does not survive "
             'that; start processes with the "spawn" method, or close loaders before forking'
         )
+    _built.add(runner := make())
+    return runner
+
+
+def _pipeline(task: Task, threads: int) -> LeanPipeline:
     program = task.program
     pipeline = LeanPipeline(program.batch_size, threads, program.gpu, prefetch_queue_depth=1)
     pipeline.set_outputs(*task.nodes)
     for sink in task.sinks:
         pipeline.add_sink(sink)
-    _built.add(pipeline)
+    _built.add(pipeline)  # Already, as another thread may fork during the build.
     pipeline.build()
     return pipeline
 
 
+def _feed(runner: _Runner, task: Task, inputs: Mapping[str, Any], place: Place) -> None:
+    for name, data in {**inputs, **task.program.implied_inputs(place)}.items():
+        if name in task.operators:
+            runner.feed(name, data)
+
+
 def _after_fork() -> None:
     global _forked_from_dali
-    for pipeline in _built:
+    for runner in _built:
         _forked_from_dali = True
-        internals.abandon(pipeline)
+        internals.abandon(runner)
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -65,5 +65,5 @@ def _resampled(
     options: Options, images: Sequence[NDArray[np.uint8]], mirrored: Sequence[Any]
 ) -> list[NDArray[Any]]:
     out = np.empty((len(images), *options.shape), options.dtype)
-    resample(images, mirrored, options, out)
+    resample(iter(images), mirrored, options, out)
     return list(out)

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
 
 from ..._collate.batch import Column, Ragged
 from ..._collate.buffers import Buffers
 from ..._errors import GraphFailure
 from ..._read.threads import Workers, chunks
 from ..._stats import Timers
+from ..inline import Inline
 from ..program import Pipelines, Place, Program, Task
 from . import operators
 from .formats import Encoded, admitted, through_pillow
 from .options import Options
 from .resample import resample
 
-# A DALI run costs as much as a small image, so a chunk should be long; but all of its crops are
-# in memory at once.
-_MOST_ROWS = 24
-_MOST_BYTES = 12 << 20
+_CHUNK_ROWS = 32
+# A call of the decoder has a fixed cost, but all of its crops are in memory at once.
+_MOST_BYTES = 5 << 20
 _ENCODED = "encoded"
 
 
@@ -44,9 +45,6 @@ class HostDecoder(ABC):
     description: dict[str, Any]
     """The type, rank and layout of a result, as arguments of `fn.external_source`."""
 
-    _chunk_rows = 8
-    """The most rows for one worker at a time. It decides speed and memory, and never a pixel."""
-
     def start(self, leaves: Column, place: Place, resources: Resources) -> Callable[[], Column]:
         """Start on a column. The result waits, and gives the new one or raises `GraphFailure`."""
         # Only when the workers get to it: by then the caller may have dropped a batch to reuse.
@@ -63,7 +61,7 @@ class HostDecoder(ABC):
             finally:
                 resources.timers.add("graph", time.perf_counter() - began)
 
-        parts = chunks(place.rows, resources.workers.size, self._chunk_rows)
+        parts = chunks(place.rows, resources.workers.size, _CHUNK_ROWS)
         futures = [resources.workers.submit(partial(work, rows)) for rows in parts]
 
         def result() -> Column:
@@ -98,23 +96,29 @@ class Vetter(HostDecoder):
 
 
 class CpuDecoder(HostDecoder):
-    """Each worker takes a chunk from bytes to finished pixels, on a one-thread DALI pipeline.
+    """Each worker takes a chunk from bytes to finished pixels, calling DALI's operators itself.
 
     No core waits for another, and none is used twice over.
     """
+
+    _at_once = 1
+    """How many crops to decode in one call. It decides speed and memory, and never a pixel."""
 
     def __init__(self, options: Options, parent: Program) -> None:
         self._options = options
         dtype = operators.DALI_TYPES[options.dtype]
         self.description = {"dtype": dtype, "ndim": 3, "layout": options.layout}
         self._numbers = parent.reserve((options.crop == "random") + options.flip)
+        # Once it has freed a block, glibc recycles smaller ones. Until then it would give the
+        # memory of each call's crops back to the system, and the next call would fault it in.
+        np.empty(4 * _MOST_BYTES, np.uint8)
 
     @cached_property
     def _task(self) -> Task:
         # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
-        options, program = self._options, Program(_MOST_ROWS, None, self._numbers)
+        options, program = self._options, Program(_CHUNK_ROWS, None, self._numbers)
         with program.defining():
-            encoded = fn.external_source(name=_ENCODED, no_copy=True)
+            encoded = fn.external_source(name=_ENCODED)
             outputs = [operators.cropped(encoded, options, "cpu"), operators.mirrored(options)]
         return program.computing(outputs)
 
@@ -140,8 +144,18 @@ class CpuDecoder(HostDecoder):
     def _decode(
         self, encoded: Sequence[Encoded], out: NDArray[Any], place: Place, pipelines: Pipelines
     ) -> None:
-        crops, mirrored = pipelines.run(self._task, {_ENCODED: encoded}, place, threads=1)
-        images = list(map(np.asarray, crops))
-        fitting = _MOST_BYTES * len(images) // sum(image.nbytes for image in images)
-        self._chunk_rows = min((self._chunk_rows + fitting + 1) // 2, _MOST_ROWS)
-        resample(images, mirrored.as_array(), self._options, out)
+        crops, mirrored = self._task.nodes[:2]
+
+        def fill(inline: Inline) -> None:
+            coins = map(np.asarray, inline.batch(mirrored))
+            resample(self._crops(inline, crops), coins, self._options, out)
+
+        pipelines.run_inline(self._task, {_ENCODED: encoded}, place, fill)
+
+    def _crops(self, inline: Inline, node: DataNode) -> Iterator[NDArray[np.uint8]]:
+        for part in inline.parts(node, lambda: self._at_once):
+            crops = list(map(np.asarray, part))
+            fitting = _MOST_BYTES * len(crops) // sum(crop.nbytes for crop in crops)
+            self._at_once = min((self._at_once + fitting + 1) // 2, _CHUNK_ROWS)
+            yield from crops
+            del part, crops  # So that the next call finds their memory free.
