@@ -68,7 +68,7 @@ class Engine:
         gathers = isinstance(setup.collate, Gatherer) and setup.collate.is_stateless
         collators = max(setup.workers, 1) if gathers and not setup.graph else 1
         self._pulling, self._collating, self._finishing = map(Workers, (1, collators, 1))
-        self._pace = Pace(setup.timers)
+        self._pace = Pace(setup.timers, serial=collators == 1 and not setup.graph)
         self._processes = None
         self._graph = None
         # Small batches need a longer queue to give every worker a sample.
