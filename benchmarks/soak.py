@@ -16,8 +16,9 @@ from nvidia.dali import fn
 from dali_adapters.core import Loader, image_folder, vision
 
 MOST_GROWTH_MIB = 20
-EPOCHS_TO_WARM_UP = 50
-# New threads take glibc's arenas in turn, and each arena keeps room for the largest crops it saw.
+# Each of glibc's arenas keeps room for the largest crops that it saw, and those are rare.
+EPOCHS_TO_WARM_UP = 200
+# New threads take the arenas in turn.
 LOADERS_TO_WARM_UP = 600
 
 
