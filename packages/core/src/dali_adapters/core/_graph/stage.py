@@ -21,7 +21,8 @@ from .debug import debug_node_class
 from .images.host import HostDecoder, Resources
 from .inputs import feedable
 from .outputs import output_columns
-from .program import Pipelines, Place, Program, Task
+from .pipelines import Pipelines
+from .program import Place, Program, Task
 from .trace import Trace, Tracer, with_conditionals_if_needed
 
 

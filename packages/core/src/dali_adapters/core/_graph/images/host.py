@@ -18,7 +18,8 @@ from ..._errors import GraphFailure
 from ..._read.threads import Workers, chunks
 from ..._stats import Timers
 from ..inline import Inline
-from ..program import Pipelines, Place, Program, Task
+from ..pipelines import Pipelines
+from ..program import Place, Program, Task
 from . import operators
 from .formats import Encoded, admitted, through_pillow
 from .options import Options
