@@ -78,11 +78,11 @@ def imported_names(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def test_one_module_holds_every_import_of_a_dali_internal():
+def test_one_folder_holds_every_import_of_a_dali_internal():
     users = {
-        path.relative_to(PACKAGES).as_posix()
+        path.parent.relative_to(PACKAGES).as_posix()
         for path in PACKAGES.glob("*/src/**/*.py")
         for name in imported_names(path)
         if name.startswith("nvidia.") and ("._" in name or ".backend" in name)
     }
-    assert users == {"core/src/dali_adapters/core/_graph/internals.py"}
+    assert users == {"core/src/dali_adapters/core/_dali/internals"}

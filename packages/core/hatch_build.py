@@ -13,7 +13,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_SOURCE = Path("src/dali_adapters/core/_graph/images/fused.c")
+_SOURCE = Path("src/dali_adapters/core/_images/fused.c")
 _WANTED = sysconfig.get_platform() == "linux-x86_64"
 
 # A fused multiply-add would round differently from NumPy.

@@ -27,7 +27,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 from dali_adapters import core
-from dali_adapters.core._graph.images import fused
+from dali_adapters.core._images import fused
 from dali_adapters.torch import Loader
 
 assert fused.kernel() or " avx2 " not in Path("/proc/cpuinfo").read_text()

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dali_adapters.core._graph.compat import device
-from dali_adapters.core._graph.eager import operators
+from dali_adapters.core._dali.dropin import device
+from dali_adapters.core._dali.eager import operators
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListG
 
 from dali_adapters.core import ArrayInfo, Pipeline, classify, infer_stream
 from dali_adapters.core._arrays import capsules, registry
-from dali_adapters.core._graph import internals
+from dali_adapters.core._dali import internals
 from dali_adapters.core.adapter import Adapter, copy_into
 
 HOST = np.zeros((2, 3), np.uint8)
@@ -101,8 +101,8 @@ def log(monkeypatch):
         yield
         calls.device = before
 
-    monkeypatch.setattr(internals, "on_device", on_device)
-    monkeypatch.setattr(internals, "wait_for_stream", lambda *a: calls.append(("wait", *a)))
+    monkeypatch.setattr(internals.cuda, "on_device", on_device)
+    monkeypatch.setattr(internals.cuda, "wait_for_stream", lambda *a: calls.append(("wait", *a)))
     monkeypatch.setitem(registry._loaded, Framework.name, Framework(calls))
     registry.adapter_for.cache_clear()
     yield calls

@@ -11,8 +11,8 @@ from nvidia.dali import fn, ops, types
 from nvidia.dali.auto_aug import rand_augment
 
 from dali_adapters.core import Pipeline, pipeline_def, vision
-from dali_adapters.core._graph import internals
-from dali_adapters.core._graph.compat import device
+from dali_adapters.core._dali import internals
+from dali_adapters.core._dali.dropin import device
 
 SMALL = {"batch_size": 3, "num_threads": 1, "seed": 7}
 
@@ -131,7 +131,7 @@ def test_with_a_gpu_nothing_falls_back(monkeypatch):
 @pytest.mark.parametrize(("started", "count"), [(False, 3), (True, 5)])
 def test_looking_for_a_gpu_does_not_start_cuda_in_this_process(monkeypatch, started, count):
     monkeypatch.setattr(device, "has_driver", lambda: True)
-    monkeypatch.setattr(internals, "cuda_started", lambda: started)
+    monkeypatch.setattr(internals.cuda, "cuda_started", lambda: started)
     monkeypatch.setattr(device, "gpu_count", lambda: 5)
     monkeypatch.setattr(device, "_PROBE", "print(3)")
     assert device._count_gpus() == count
@@ -197,12 +197,12 @@ def test_an_operators_error_points_at_the_line_that_made_it(decorated):
             pipe.set_outputs(graph())
     with pytest.raises(RuntimeError, match="test_pipeline.py.* in graph") as raised:
         pipe.run()
-    assert "compat/pipeline.py" not in str(raised.value)
+    assert "dropin/pipeline.py" not in str(raised.value)
 
 
 def test_pipelines_that_live_until_exit_print_nothing():
     script = """
-from dali_adapters.core._graph.internals import *
+import ctypes
 from dali_adapters.core import eager, pipeline_def
 from nvidia.dali import fn
 import numpy as np

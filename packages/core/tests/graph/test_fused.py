@@ -10,9 +10,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dali_adapters.core import Loader, vision
-from dali_adapters.core._graph.images import fused
-from dali_adapters.core._graph.images.options import checked_options
-from dali_adapters.core._graph.images.portable import Portable
+from dali_adapters.core._images import fused
+from dali_adapters.core._images.options import checked_options
+from dali_adapters.core._images.portable import Portable
 
 pytestmark = pytest.mark.skipif(
     platform.machine() != "x86_64" or " avx2 " not in Path("/proc/cpuinfo").read_text(),

@@ -8,7 +8,8 @@ import pytest
 from nvidia.dali import fn, ops, types
 from PIL import Image
 
-from dali_adapters.core import Loader, columns
+from dali_adapters.core import Loader, columns, vision
+from dali_adapters.core._dali.vision.host import CpuDecoder
 
 ROWS = [{"x": np.full(3, i, np.float32), "n": i, "name": f"s{i}"} for i in range(10)]
 
@@ -237,3 +238,25 @@ def test_a_handle_inside_a_branch_is_a_clear_error():
 
     with pytest.raises(TypeError, match="assign only nodes inside a branch"):
         list(Loader(ROWS, graph=graph, batch_size=4))
+
+
+def test_many_readers_do_not_mean_as_many_decoders(monkeypatch, picture, encode):
+    monkeypatch.setattr("dali_adapters.core._loader.setup.usable_cpus", lambda: 2)
+    together, decoding = threading.Barrier(16), set()
+    data, fill = encode(picture()), CpuDecoder._fill
+
+    def watched(*arguments):
+        decoding.add(threading.get_ident())
+        fill(*arguments)
+
+    monkeypatch.setattr(CpuDecoder, "_fill", watched)
+    loader = Loader(
+        range(16),
+        read=lambda _: (together.wait(20), data)[1],
+        graph=lambda image: vision.decode(image, 8),
+        batch_size=16,
+        workers=16,
+        device="cpu",
+    )
+    assert [len(batch) for batch in loader] == [16]
+    assert 1 <= len(decoding) <= 2

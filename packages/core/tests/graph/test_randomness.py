@@ -1,4 +1,6 @@
 import itertools
+import random
+import warnings
 
 import numpy as np
 import pytest
@@ -126,3 +128,13 @@ def test_the_input_sets_of_one_call_draw_alike(picture):
     [(images, masks)] = Loader([picture()] * 4, graph=graph, batch_size=4)
     assert np.array_equal(images, masks)
     assert not np.array_equal(images[0], images[1])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_global_generator_in_the_graph_warns_and_dalis_own_does_not(workers):
+    common = {"source": np.ones((4, 2), np.float32), "batch_size": 2, "workers": workers}
+    with pytest.warns(UserWarning, match="`graph` drew.*`read` or `after`"):
+        list(Loader(graph=lambda x: x * random.random(), **common))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        list(Loader(graph=lambda x: x * fn.random.uniform(), **common))

@@ -9,9 +9,9 @@ from nvidia.dali import fn, pipeline_def, types
 from PIL import Image, ImageOps
 
 from dali_adapters.core import Loader, SampleError, image_folder, limits, vision
-from dali_adapters.core._graph import internals
-from dali_adapters.core._graph.availability import gpu_count
-from dali_adapters.core._graph.images import decode as decode_module
+from dali_adapters.core._dali import internals
+from dali_adapters.core._dali.availability import gpu_count
+from dali_adapters.core._dali.vision import decode as decode_module
 
 BILINEAR = Image.Resampling.BILINEAR
 NORMALISE = {"mean": vision.IMAGENET_MEAN, "std": vision.IMAGENET_STD}
@@ -149,14 +149,14 @@ def test_a_worker_holds_many_small_crops_or_one_large_one(
     encode, monkeypatch, side, expected, crop, flip
 ):
     held = []
-    run = internals.run_operator
+    run = internals.operators.run_operator
 
     def spy(*arguments):
         outputs = run(*arguments)
         held.extend(len(batch) for batch in outputs if batch.layout() == "HWC")
         return outputs
 
-    monkeypatch.setattr(internals, "run_operator", spy)
+    monkeypatch.setattr(internals.operators, "run_operator", spy)
     files = [encode(Image.new("RGB", (side, side)))] * (2 * expected + 2)
     graph = partial(vision.decode, size=8, crop=crop, flip=flip, area=(0.9, 1))
     list(Loader(files, graph=graph, batch_size=24, workers=1))

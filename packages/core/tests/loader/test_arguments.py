@@ -6,7 +6,7 @@ import pytest
 
 from dali_adapters.core import Loader
 from dali_adapters.core._arrays.numpy import NumPyAdapter
-from dali_adapters.core._graph import availability
+from dali_adapters.core._dali import availability
 from dali_adapters.core._loader.device import choose_gpu
 from dali_adapters.core._read.cpus import usable_cpus
 

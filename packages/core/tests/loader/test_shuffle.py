@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dali_adapters.core import Loader
-from dali_adapters.core._order.keys import derive_key, scramble
-from dali_adapters.core._order.shuffle import buffer_shuffled, shuffled
+from dali_adapters.core._keys import derive_key, scramble
+from dali_adapters.core._order.stream import buffer_shuffled
+from dali_adapters.core._permutation import shuffled
 
 KEYS = st.integers(0, 2**64 - 1)
 

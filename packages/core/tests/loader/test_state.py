@@ -120,7 +120,7 @@ def test_a_pickled_loader_goes_on_with_the_next_epoch():
         ({"length": 11}, "source length 11, but this loader has 10"),
         ({"shuffle": 1}, "shuffle 1, but this loader has True"),
         ({"sampler_ranks": 1}, "sampler.* 1, but this loader has None"),
-        ({"version": 2}, "version 2, but this release reads version 1"),
+        ({"version": 3}, "version 3, but this release reads up to version 2"),
         ({"position": 10}, "position is 10, but the source has 10"),
         ({"epoch": -1}, r"\(-1, 0\)"),
     ],

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from dali_adapters.core._source.file_list import file_list
+from dali_adapters.core._source.files.file_list import file_list
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dali_adapters.core._source.image_folder import image_folder
+from dali_adapters.core._source.files.image_folder import image_folder
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -91,7 +91,7 @@ def test_labels_and_order_are_the_same_however_the_file_system_spells_accents(tm
 def test_the_locale_changes_nothing(tmp_path):
     make(tmp_path, "猫/一.jpg", "é/a.jpg", "Z/a.jpg")
     program = (
-        "import sys; from dali_adapters.core._source.image_folder import image_folder;"
+        "import sys; from dali_adapters.core._source.files.image_folder import image_folder;"
         "s = image_folder(sys.argv[1]); print(ascii((s.classes, [x['image'] for x in s])))"
     )
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

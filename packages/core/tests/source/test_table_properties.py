@@ -5,9 +5,9 @@ from contextlib import suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dali_adapters.core._source.table.errors import ListError
-from dali_adapters.core._source.table.parse import Options, parse
-from dali_adapters.core._source.table.text import decode
+from dali_adapters.core._source.files.table.errors import ListError
+from dali_adapters.core._source.files.table.parse import Options, parse
+from dali_adapters.core._source.files.table.text import decode
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)
 

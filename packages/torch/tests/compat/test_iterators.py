@@ -19,7 +19,7 @@ from dali_adapters.core import (
     infer_stream,
     pipeline_def,
 )
-from dali_adapters.core._graph.compat import device
+from dali_adapters.core._dali.dropin import device
 from dali_adapters.torch import (
     DALIClassificationIterator,
     DALIGenericIterator,

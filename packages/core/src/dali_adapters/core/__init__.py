@@ -8,22 +8,24 @@ from ._arrays.classify import ArrayInfo, classify
 from ._arrays.convert import convert
 from ._arrays.streams import infer_stream
 from ._collate.batch import Padded
+from ._dali.availability import require_dali
+from ._dali.dropin.iterator import LastBatchPolicy
 from ._errors import SampleError, Skipped
-from ._graph.availability import require_dali
-from ._iterator import LastBatchPolicy
 from ._limits import limits
 from ._loader.delivery import BatchInfo
 from ._loader.loader import Loader
+from ._moved import register_aliases
 from ._preview import preview
 from ._source.columns import columns
-from ._source.file_list import file_list
-from ._source.image_folder import image_folder
+from ._source.contract import Source
+from ._source.files.file_list import file_list
+from ._source.files.image_folder import image_folder
 from ._stats import Stats
 
 if TYPE_CHECKING:
-    from ._graph.compat.definition import pipeline_def
-    from ._graph.compat.external_source import external_source
-    from ._graph.compat.pipeline import Pipeline
+    from ._dali.dropin.definition import pipeline_def
+    from ._dali.dropin.external_source import external_source
+    from ._dali.dropin.pipeline import Pipeline
 
 __all__ = [
     "ArrayInfo",
@@ -34,6 +36,7 @@ __all__ = [
     "Pipeline",
     "SampleError",
     "Skipped",
+    "Source",
     "Stats",
     "classify",
     "columns",
@@ -49,11 +52,13 @@ __all__ = [
     "vision",
 ]
 
+register_aliases()
+
 # These load DALI, so each is imported when it is first used.
 _ON_DALI = {
-    "Pipeline": "._graph.compat.pipeline",
-    "pipeline_def": "._graph.compat.definition",
-    "external_source": "._graph.compat.external_source",
+    "Pipeline": "._dali.dropin.pipeline",
+    "pipeline_def": "._dali.dropin.definition",
+    "external_source": "._dali.dropin.external_source",
 }
 
 if not TYPE_CHECKING:  # A type checker would take every misspelt name for one of these.

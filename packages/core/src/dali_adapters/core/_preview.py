@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from ._arrays.host import is_array_type, to_numpy
-from ._collate.structure import Structure
+from ._arrays.structure import Structure
 
 _CHANNELS = (3, 1, 4)
 _LABEL_NAMES = ("label", "labels", "target", "targets")

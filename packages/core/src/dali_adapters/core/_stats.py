@@ -76,6 +76,8 @@ class Timers:
         self.samples = 0
         self.seconds = 0.0
         self.waited = 0.0
+        self.serial = 0.0
+        """The part of reading that one thread did alone, as the source is not thread-safe."""
 
     def add(self, stage: str, seconds: float) -> None:
         """Count work that `stage` has done."""

@@ -2,12 +2,12 @@
 
 from ._arrays.adapter import Adapter
 from ._arrays.capsules import Capsule
-from ._arrays.handoff import collate
 from ._arrays.numpy import is_numeric
 from ._arrays.registry import get_adapter
-from ._collate.structure import Structure, describe, map_fields
-from ._graph.deferred import pipeline_twin, wait_for_stream
-from ._iterator import PipelineBatch, PipelineIterator, copy_into
+from ._arrays.structure import Structure, describe, map_fields
+from ._collate.handoff import collate
+from ._dali.deferred import pipeline_twin, wait_for_stream
+from ._dali.dropin.iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
 
 __all__ = [

@@ -12,7 +12,7 @@ from contextlib import ExitStack as _ExitStack
 from functools import cache as _cache
 from typing import Any as _Any
 
-from ._graph.availability import require_dali as _require_dali
+from ._dali.availability import require_dali as _require_dali
 
 __all__ = ["arithmetic", "rng_state"]
 
@@ -24,7 +24,7 @@ def rng_state(seed: int | None = None) -> _Any:
     seed and the same calls give the same results. Its readers are seeded from it too.
     """
     _require_dali("eager")
-    from ._graph.eager.operators import random_operators
+    from ._dali.eager.operators import random_operators
 
     return random_operators(seed)
 
@@ -35,7 +35,7 @@ def arithmetic(enabled: bool = True) -> _AbstractContextManager[_Any]:
     The call switches at once. Used in a ``with``, it puts the earlier setting back at the end.
     """
     _require_dali("eager")
-    from ._graph.eager.arithmetic import switch
+    from ._dali.eager.arithmetic import switch
 
     scope = _ExitStack()
     scope.callback(switch, switch(bool(enabled)))
@@ -45,7 +45,7 @@ def arithmetic(enabled: bool = True) -> _AbstractContextManager[_Any]:
 @_cache
 def _operators() -> _Any:
     _require_dali("eager")
-    from ._graph.eager.operators import Operators
+    from ._dali.eager.operators import Operators
 
     return Operators()
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from ._graph.availability import require_dali
-from ._graph.images.options import checked_options
+from ._dali.availability import require_dali
+from ._images.options import checked_options
 
 __all__ = ["IMAGENET_MEAN", "IMAGENET_STD", "decode"]
 
@@ -49,6 +49,6 @@ def decode(
     """
     options = checked_options(size, crop, area, ratio, flip, mean, std, layout, dtype)
     require_dali("vision.decode")
-    from ._graph.images.decode import decode_node
+    from ._dali.vision.decode import decode_node
 
     return decode_node(encoded, options)

@@ -11,9 +11,9 @@ import tensorflow as tf
 from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
 
 from ._adapter import feeding_a_dataset
-from ._elements import Batches, Elements, with_cardinality
-from ._fields import Form, infer_spec
-from ._trail import trails
+from ._data.elements import Batches, Elements, with_cardinality
+from ._data.fields import Form, infer_spec
+from ._data.trail import trails
 
 # A dataset's spec is inferred from at least this many samples, and this many batches.
 _PEEKED_SAMPLES = 32

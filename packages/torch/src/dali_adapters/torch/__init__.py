@@ -13,7 +13,7 @@ from ._iterators import (
 from ._loader import Loader
 
 if TYPE_CHECKING:
-    from ._datamodule import DataModule
+    from ._trainers.datamodule import DataModule
 
 __all__ = [
     "DALIClassificationIterator",
@@ -35,6 +35,6 @@ if not TYPE_CHECKING:  # A type checker would take every misspelt name for `Data
                 'DataModule needs Lightning, which is not installed; install the "lightning" '
                 'extra: pip install "dali-adapters[lightning]"'
             )
-        from ._datamodule import DataModule
+        from ._trainers.datamodule import DataModule
 
         return DataModule

@@ -83,3 +83,6 @@ class TorchAdapter(Adapter):
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
+
+    def random_state(self) -> object:
+        return torch.default_generator.get_state().numpy().tobytes()

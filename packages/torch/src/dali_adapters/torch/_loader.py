@@ -6,7 +6,7 @@ from typing import Any
 
 from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
 
-from . import _trainer
+from ._trainers import lightning
 
 
 class Loader(BaseLoader):
@@ -22,15 +22,15 @@ class Loader(BaseLoader):
 
     def __iter__(self) -> Iterator[Any]:
         """One whole epoch; or after `load_state_dict`, the rest of one."""
-        return _trainer.iterate(self)
+        return lightning.iterate(self)
 
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as a small JSON-safe dict that is the same on every rank."""
-        return _trainer.save(self)
+        return lightning.save(self)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iterator continue from `state`, at any batch size and number of ranks."""
-        _trainer.load(self, state)
+        lightning.load(self, state)
 
     @property
     def batch_sampler(self) -> Any:

@@ -62,3 +62,7 @@ class Adapter(ABC):
 
     def seed(self, seed: int) -> None:  # noqa: B027 - optional
         """Seed the framework's global generator. Called in worker processes only."""
+
+    def random_state(self) -> object:
+        """A value that compares equal until something draws from the global generator."""
+        return None

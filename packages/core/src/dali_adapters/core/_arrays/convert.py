@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._collate.buffers import Buffers
-from .._collate.structure import describe, map_fields
 from .adapter import Adapter
+from .buffers import Buffers
 from .capsules import Capsule, is_capsule
 from .classify import array_info
 from .host import is_array_type, to_numpy
 from .numpy import is_numeric
 from .registry import adapter_for, get_adapter
+from .structure import describe, map_fields
 
 
 def convert(tree: Any, framework: str, *, copy: bool = True) -> Any:

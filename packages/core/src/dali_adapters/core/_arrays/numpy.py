@@ -1,5 +1,6 @@
 """NumPy, the framework that every install has."""
 
+import pickle
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,9 @@ class NumPyAdapter(Adapter):
 
     def seed(self, seed: int) -> None:
         np.random.seed([seed & 0xFFFFFFFF, seed >> 32])
+
+    def random_state(self) -> object:
+        return pickle.dumps(np.random.get_state(legacy=False))
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:

@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from .._source.file_list import file_list
-from .._source.files import Files
-from .._source.image_folder import image_folder
+from .._source.files.file_list import file_list
+from .._source.files.image_folder import image_folder
+from .._source.files.labelled import Files
 
 
 def positive(text: str) -> int:

@@ -12,8 +12,8 @@ from typing import Any
 from PIL.JpegImagePlugin import JpegImageFile
 from tqdm import tqdm
 
-from .._graph.images.formats import admitted
-from .._source.files import Files
+from .._images.formats import admitted
+from .._source.files.labelled import Files
 from .arguments import add_source_arguments, open_source, positive
 
 _CHUNK = 16

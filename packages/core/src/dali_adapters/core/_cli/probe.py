@@ -12,7 +12,7 @@ from PIL import Image
 
 from .. import Loader, vision
 from .._arrays.registry import framework_names, get_adapter
-from .._graph import availability
+from .._dali import availability
 
 
 class Finding(NamedTuple):

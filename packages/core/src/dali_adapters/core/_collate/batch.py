@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .structure import Structure
+from .._arrays.structure import Structure
 
 
 class Padded(NamedTuple):

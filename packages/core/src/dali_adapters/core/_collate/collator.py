@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays.buffers import Buffers
 from .._arrays.host import is_array_type
+from .._arrays.leaves import as_array
+from .._arrays.structure import Structure, StructureError, describe
+from .._per_object import locks
 from .batch import Batch, Column
-from .buffers import Buffers
 from .field import Field, Indices
-from .leaves import as_array
-from .structure import Structure, StructureError, describe
+
+Collate = Callable[[Any, Indices], Batch]
+"""Takes a step's samples, and their indices in the source. Any thread may call one."""
 
 
 class Collator:
@@ -22,6 +26,10 @@ class Collator:
 
     def __call__(self, samples: Sequence[Any], indices: Indices) -> Batch:
         """The batch of `samples`, with which it shares no memory. `indices` name them in errors."""
+        with locks.of(self):  # Fields learn from each batch.
+            return self._collate(samples, indices)
+
+    def _collate(self, samples: Sequence[Any], indices: Indices) -> Batch:
         if self._schema is None:
             structure = Structure(samples[0])
             self._schema = structure, [Field(name, self._buffers) for name in structure.names]
@@ -49,7 +57,8 @@ class CustomCollator:
 
     def __call__(self, samples: Sequence[Any], indices: Indices) -> Batch:
         try:
-            result = self._function(list(samples))
+            with locks.of(self):
+                result = self._function(list(samples))
         except StopIteration as error:
             raise RuntimeError("`collate` raised StopIteration") from error
         structure = Structure(result, lists=not self._by_rows)

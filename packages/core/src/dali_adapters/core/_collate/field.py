@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays.buffers import SMALL, Buffers
+from .._arrays.leaves import as_array, detach
+from .._arrays.structure import StructureError, describe
 from .batch import Column, Ragged
-from .buffers import SMALL, Buffers
-from .leaves import as_array, detach
-from .structure import StructureError, describe
 
 Indices = Sequence[int] | NDArray[np.int64]
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .._arrays.structure import StructureError, describe
 from .batch import Batch, Column, Padded, Ragged
 from .field import Indices
-from .structure import StructureError, describe
 
 
 def pad_batch(batch: Batch, lengths: Mapping[str, int | None], indices: Indices) -> Batch:

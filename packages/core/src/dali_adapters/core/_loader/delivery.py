@@ -1,14 +1,14 @@
 """The last stages, on the caller's thread: hand-off to the framework, and `after`."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from .._arrays.adapter import Adapter
-from .._arrays.handoff import native_batch, native_column
+from .._collate.handoff import native_batch, native_column
+from .._read.randomness import UserFunction
 from .._stats import Timers
-from .assembler import FILLER, Ready
+from .assembly import FILLER, Ready
 
 
 class BatchInfo(NamedTuple):
@@ -31,7 +31,7 @@ class Delivery:
     adapter: Adapter
     gpu: int | None
     with_info: bool
-    after: Callable[[Any], Any] | None
+    after: UserFunction | None
     timers: Timers
 
     def __call__(self, ready: Ready) -> Any:
@@ -45,6 +45,6 @@ class Delivery:
         handed = time.perf_counter()
         self.timers.add("handoff", handed - began)
         if self.after:
-            value = self.after(value)
+            value = self.after(value, ready.step.epoch, ready.step.position)
             self.timers.add("after", time.perf_counter() - handed)
         return value

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from .._arrays.adapter import Adapter
-from .._graph import availability
+from .._dali import availability
 
 _DEVICE = re.compile(r"auto|cpu|cuda(:\d+)?")
 _REMEDY = 'use device="auto" to fall back to the CPU, or run `dali-adapters doctor`'

@@ -4,8 +4,9 @@ import weakref
 from collections.abc import Generator
 
 from .._order.state import Cursor
-from .assembler import Ready
-from .engine import Engine, Setup
+from .assembly import Ready
+from .engine import Engine
+from .setup import Setup
 
 
 class Epochs:
@@ -16,12 +17,12 @@ class Epochs:
         self._resting: list[Engine] = []
         self._any_finished = False
 
-    def run(self, setup: Setup, start: Cursor, *, overlap: bool) -> Generator[Ready, None, None]:
+    def run(self, setup: Setup, start: Cursor) -> Generator[Ready, None, None]:
         """The steps from `start` to the end of its epoch. Stopping early closes the engine."""
         engine = self._engine(setup, start)
         try:
             # A loader that is used for one pass should not read anything twice.
-            engine.begin(start, overlap=overlap and self._any_finished)
+            engine.begin(start, overlap=setup.overlap and self._any_finished)
             while (ready := engine.take()) and not ready.step.share.last:
                 yield ready
         except BaseException:

@@ -1,29 +1,28 @@
 """The loader's methods."""
 
 import itertools
-import logging
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from .._arguments import integer
 from .._arrays.adapter import Adapter
 from .._arrays.registry import get_adapter
 from .._errors import Skipped
-from .._order.plan import Plan
+from .._order.contract import Order
 from .._order.state import Cursor, load_state, save_state
+from .._read.randomness import UserFunction
 from .._stats import Stats, Timers
 from .delivery import Delivery
 from .device import choose_gpu
 from .epochs import Epochs
+from .error_budget import ErrorBudget
+from .notices import Notices
 from .progress import Progress
-from .settings import Settings, checked_epoch
-from .stages import Stages
-from .tally import Tally
-
-logger = logging.getLogger("dali_adapters")
+from .settings import Settings
+from .setup import Components, Setup
 
 _Loader = TypeVar("_Loader", bound="BaseLoader")
 
@@ -32,16 +31,11 @@ _Loader = TypeVar("_Loader", bound="BaseLoader")
 class _Runtime:
     """The part of a loader that changes."""
 
-    stages: Stages
+    components: Components
     epochs: Epochs = field(default_factory=Epochs)
     progress: Progress = field(default_factory=Progress)
+    notices: Notices = field(default_factory=Notices)
     skipped: list[Skipped] = field(default_factory=list)
-    said: set[str] = field(default_factory=set)
-
-    def first_time(self, topic: str) -> bool:
-        new = topic not in self.said
-        self.said.add(topic)
-        return new
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,7 +50,7 @@ class BaseLoader(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set("_runtime", _Runtime(Stages(self)))
+        self._set("_runtime", _Runtime(Components(self)))
 
     def adapter(self) -> Adapter:
         """The adapter that batches are handed to. Asked whenever an epoch starts."""
@@ -70,27 +64,28 @@ class BaseLoader(Settings):
         return self._epoch()
 
     def __len__(self) -> int:
-        """The number of batches in an epoch, on every rank."""
-        return self._plan().step_count(Cursor(self._runtime.progress.delivered.epoch))
+        """The number of batches in an epoch, on every rank. Inside the loop, in this epoch."""
+        progress = self._runtime.progress
+        return progress.epoch_steps or self._order().step_count(Cursor(progress.delivered.epoch))
 
     def remaining(self) -> int:
         """The number of batches in the next iterator: `len`, or fewer after `load_state_dict`."""
-        return self._plan().step_count(self._runtime.progress.upcoming.start)
+        return self._order().step_count(self._runtime.progress.upcoming.cursor)
 
     def __bool__(self) -> bool:
         return True  # Otherwise `if loader:` would ask for a length that may be unknown.
 
     def set_epoch(self, epoch: int) -> None:
         """Make `epoch` the next one. If a loaded state stands within it, that still holds."""
-        self._runtime.progress.choose_epoch(checked_epoch(epoch))
+        self._runtime.progress.choose_epoch(integer("the epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:
         """What has been delivered, as a small JSON-safe dict that is the same on every rank."""
-        return save_state(self._runtime.progress.delivered, self._plan().identity())
+        return save_state(self._runtime.progress.delivered, self._order().identity())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iterator continue from `state`, at any batch size and number of ranks."""
-        self._runtime.progress.choose(load_state(state, self._plan().identity()))
+        self._runtime.progress.choose(load_state(state, self._order().identity()))
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -99,24 +94,24 @@ class BaseLoader(Settings):
 
     def stats(self) -> Stats:
         """Throughput, time in each stage, and the bottleneck. Print it for a table."""
-        return self._runtime.stages.timers.snapshot()
+        return self._runtime.components.timers.snapshot()
 
     def peek(self, count: int = 1) -> list[Any]:
         """Up to `count` batches of the source's first samples, using up no sample and no epoch.
 
         They are as the loader would yield them, for learning shapes and types.
         """
-        stages, adapter = self._runtime.stages, self.adapter()
-        plan = stages.plan(self, adapter).for_peeking()
+        components, adapter = self._runtime.components, self.adapter()
+        order = components.orders.for_peeking(self, adapter)
         gpu = choose_gpu(self.device, adapter, with_dali=bool(self.graph))
-        setup = replace(stages.setup(self, plan, gpu), prefetch=0, processes=False, timers=Timers())
-        deliver = Delivery(adapter, gpu, self.with_info, self.after, setup.timers)
-        tally = Tally(self.max_errors, from_start=True, quiet=True)
-        with (
-            closing(Epochs()) as epochs,
-            closing(epochs.run(setup, Cursor(), overlap=False)) as steps,
-        ):
-            return [deliver(ready) for ready in itertools.islice(filter(tally.admit, steps), count)]
+        setup = replace(components.setup(self, order, gpu), prefetch=0, timers=Timers())
+        if setup.processes:  # They would cost more to start than they could save.
+            setup = replace(setup, processes=False, readers=0)
+        deliver = self._delivery(adapter, setup)
+        budget = ErrorBudget(self.max_errors, from_start=True, quiet=True)
+        with closing(Epochs()) as epochs, closing(epochs.run(setup, Cursor())) as steps:
+            batches = itertools.islice(filter(budget.admit, steps), count)
+            return [deliver(ready) for ready in batches]
 
     def close(self) -> None:
         """End the loader's threads and processes. A later epoch starts new ones."""
@@ -134,59 +129,62 @@ class BaseLoader(Settings):
 
     def __getstate__(self) -> tuple[dict[str, Any], Cursor]:
         settings = {name: value for name, value in vars(self).items() if name != "_runtime"}
-        return settings, self._runtime.progress.upcoming.start
+        return settings, self._runtime.progress.upcoming.cursor
 
     def __setstate__(self, state: tuple[dict[str, Any], Cursor]) -> None:
         vars(self).update(state[0])
-        self._set("_runtime", _Runtime(Stages(self), progress=Progress(state[1])))
+        self._set("_runtime", _Runtime(Components(self), progress=Progress(state[1])))
 
-    def _plan(self) -> Plan:
-        return self._runtime.stages.plan(self, self.adapter())
+    def _order(self) -> Order:
+        return self._runtime.components.orders.current(self, self.adapter())
 
     def _epoch(self) -> Iterator[Any]:
         resumed = time.perf_counter()
         runtime, adapter = self._runtime, self.adapter()
-        progress, timers = runtime.progress, runtime.stages.timers
-        turn = progress.upcoming
-        plan = runtime.stages.plan(self, adapter)
-        setup = runtime.stages.setup(self, plan, self._choose_gpu(adapter))
-        deliver = Delivery(adapter, setup.gpu, self.with_info, self.after, timers)
-        tally = Tally(self.max_errors, from_start=turn.start.position == 0)
-        runtime.skipped = tally.skipped
-        overlap = plan.overlaps(self.overlap_epochs) and not self.processes
-        with closing(runtime.epochs.run(setup, turn.start, overlap=overlap)) as steps:
-            for ready in filter(tally.admit, steps):
-                if not ready.step.share.count:
-                    self._warn_of_filler()
+        components, progress, notices = runtime.components, runtime.progress, runtime.notices
+        start, timers = progress.upcoming, components.timers
+        components.source.announce(start.cursor.epoch)
+        order = components.orders.current(self, adapter)
+        if unsure := components.orders.may_be_sharded(self, order):
+            notices.warn("sharding", unsure)
+        setup = components.setup(self, order, self._choose_gpu(adapter))
+        deliver = self._delivery(adapter, setup)
+        budget = ErrorBudget(self.max_errors, from_start=start.cursor.position == 0)
+        runtime.skipped = budget.skipped
+        steps = runtime.epochs.run(setup, start.cursor)
+        try:
+            for ready in filter(budget.admit, steps):
+                step = ready.step
+                if not step.share.count and self.last_batch == "partial":
+                    notices.warn("filler")
+                if setup.draws.found:
+                    notices.warn(*setup.draws.found)
+                if setup.serial and setup.readers > 1 and notices.waits_for_indexing(timers):
+                    notices.warn("serial", type(self.source).__name__)
                 value = deliver(ready)
-                progress.advance(turn, ready.step.next_cursor)
+                progress.advance(start, step.next_cursor, step.epoch_steps)
                 delivered = time.perf_counter()
-                timers.count(ready.step.share.count - len(ready.skipped), delivered - resumed)
+                timers.count(step.share.count - len(ready.skipped), delivered - resumed)
                 yield value
                 resumed = time.perf_counter()
                 timers.seconds += resumed - delivered
-        if turn.used or turn.start.position:
-            progress.advance(turn, Cursor(turn.start.epoch + 1))
-        elif runtime.first_time("no step"):
-            warnings.warn(
-                'last_batch="drop" leaves no batch, as the source is smaller than one step; '
-                'lower batch_size, or use last_batch="partial"',
-                stacklevel=2,
-            )
+        finally:
+            steps.close()
+            progress.leave(start)
+        if start.used or start.cursor.position:
+            progress.advance(start, Cursor(start.cursor.epoch + 1))
+        else:
+            notices.warn("no step")
+
+    def _delivery(self, adapter: Adapter, setup: Setup) -> Delivery:
+        after = None if self.after is None else UserFunction(self.after, "after", self.seed)
+        return Delivery(adapter, setup.gpu, self.with_info, after, setup.timers)
 
     def _choose_gpu(self, adapter: Adapter) -> int | None:
         gpu = choose_gpu(self.device, adapter, with_dali=bool(self.graph))
-        if gpu is None and self.device == "auto" and self._runtime.first_time("cpu"):
-            logger.info("no usable GPU was found, so this loader runs on the CPU")
+        if gpu is None and self.device == "auto":
+            self._runtime.notices.log("no usable GPU was found, so this loader runs on the CPU")
         return gpu
-
-    def _warn_of_filler(self) -> None:
-        if self.last_batch == "partial" and self._runtime.first_time("filler"):
-            warnings.warn(
-                "there are too few samples to give every rank one in each step, so this rank gets "
-                "a filler row; pass with_info=True and leave out the rows where info.mask is false",
-                stacklevel=3,
-            )
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -5,11 +5,11 @@ import threading
 from .._order.state import Cursor
 
 
-class Turn:
-    """The right to give the epoch that begins at `start`. The first delivery uses it up."""
+class EpochStart:
+    """Where the next iterator begins. Its first delivery uses that epoch up."""
 
-    def __init__(self, start: Cursor) -> None:
-        self.start = start
+    def __init__(self, cursor: Cursor) -> None:
+        self.cursor = cursor
         self.used = False
 
 
@@ -24,21 +24,29 @@ class Progress:
         """Let the next iterator start at `cursor`."""
         with self._lock:
             self.delivered = cursor
-            self.upcoming = Turn(cursor)
-            self._owner: Turn | None = None
+            self.upcoming = EpochStart(cursor)
+            self.epoch_steps: int | None = None
+            """Inside the loop, the length of its epoch, if the order has fixed that."""
+            self._followed: EpochStart | None = None
 
     def choose_epoch(self, epoch: int) -> None:
         """Let the next iterator give `epoch`. A loaded state within that epoch still holds."""
         with self._lock:
-            start = self.upcoming.start
-            self.choose(start if start.epoch == epoch else Cursor(epoch))
+            cursor = self.upcoming.cursor
+            self.choose(cursor if cursor.epoch == epoch else Cursor(epoch))
 
-    def advance(self, turn: Turn, cursor: Cursor) -> None:
-        """Record that the iterator with `turn` has delivered everything before `cursor`."""
+    def advance(self, start: EpochStart, cursor: Cursor, epoch_steps: int | None = None) -> None:
+        """Record that the iterator from `start` has delivered everything before `cursor`."""
         with self._lock:
-            turn.used = True
-            if turn is self.upcoming:
-                self._owner = turn
-                self.upcoming = Turn(Cursor(turn.start.epoch + 1))
-            if turn is self._owner:
-                self.delivered = cursor
+            start.used = True
+            if start is self.upcoming:
+                self._followed = start
+                self.upcoming = EpochStart(Cursor(start.cursor.epoch + 1))
+            if start is self._followed:
+                self.delivered, self.epoch_steps = cursor, epoch_steps
+
+    def leave(self, start: EpochStart) -> None:
+        """Record that the loop over the iterator from `start` has ended."""
+        with self._lock:
+            if start is self._followed:
+                self.epoch_steps = None

@@ -1,12 +1,13 @@
 """The arguments of a loader, checked."""
 
-import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, get_args
 
+from .._arguments import integer
+from .._order.choose import SamplerLike, Shuffle, checked_shuffle
+from .._order.ranks import checked_shard
 from .._order.schedule import LastBatch
-from .._source.passes import is_iterable
 from .device import check_device
 
 
@@ -15,15 +16,18 @@ class Settings:
     """Every loader's arguments. Being a dataclass, it passes its signature on to subclasses."""
 
     source: Any
-    """Anything with ``len`` and indexing; an iterable; or a function that returns an iterable."""
+    """A `Source`, which has ``len`` and indexing; an iterable; or a function that returns one."""
 
     _: KW_ONLY
 
     batch_size: int
     """Samples in a batch, for each process."""
 
-    read: Callable[[Any], Any] | None = None
-    """Turns an item of the source into a sample. Plain Python, run in workers."""
+    read: Callable[..., Any] | None = None
+    """Turns an item of the source into a sample. Plain Python, run in workers.
+
+    A required parameter named ``rng``, here or in `after`, gets a repeatable NumPy generator.
+    """
 
     collate: Callable[[list[Any]], Any] | None = None
     """Turns a list of samples into a batch, in place of the field-by-field default."""
@@ -31,16 +35,16 @@ class Settings:
     graph: Callable[[Any], Any] | None = None
     """Turns a sample of DataNodes into a structure of DataNodes. Traced once, run by DALI."""
 
-    after: Callable[[Any], Any] | None = None
+    after: Callable[..., Any] | None = None
     """Turns what would be yielded into what is. Sees native tensors, on the caller's thread."""
 
-    shuffle: bool | int = False
+    shuffle: Shuffle = False
     """True for a whole permutation in each epoch; an int for a buffer of that size."""
 
     seed: int = 0
     """Decides the order and the augmentation. The same on every rank."""
 
-    sampler: Iterable[int] | Callable[[int], Iterable[int]] | None = None
+    sampler: SamplerLike | None = None
     """The order of all ranks together: indices, or a function from the epoch to indices."""
 
     last_batch: LastBatch = "partial"
@@ -56,7 +60,10 @@ class Settings:
     """``"auto"``, ``"cpu"``, ``"cuda"`` or ``"cuda:N"``."""
 
     workers: int | None = None
-    """How many samples are read or decoded at once. None follows the usable CPUs."""
+    """How many samples are read at once; no more are decoded at once than there are CPUs.
+
+    None follows the CPUs and the source. With 0, all work is done on the caller's thread.
+    """
 
     processes: bool = False
     """Whether to read in processes, for a `read` that holds the GIL."""
@@ -67,7 +74,7 @@ class Settings:
     overlap_epochs: bool | None = None
     """Whether to start on the next epoch's batches while this one ends.
 
-    None does so for sources whose changes the loader can see: not for data sets of your own class.
+    None does so for our own file and record sources, if there is no `read` or `collate`.
     """
 
     max_errors: int = 0
@@ -80,15 +87,13 @@ class Settings:
     """Whether to run `graph` at every step, on the caller's thread, with values to look at."""
 
     def __post_init__(self) -> None:
-        self._set("batch_size", _integer("batch_size", self.batch_size, least=1))
-        self._set("seed", _integer("seed", self.seed))
-        self._set("prefetch", _integer("prefetch", self.prefetch, least=0))
-        self._set("max_errors", _integer("max_errors", self.max_errors, least=0))
+        self._set("batch_size", integer("batch_size", self.batch_size, least=1))
+        self._set("seed", integer("seed", self.seed))
+        self._set("prefetch", integer("prefetch", self.prefetch, least=0))
+        self._set("max_errors", integer("max_errors", self.max_errors, least=0))
         if self.workers is not None:
-            self._set("workers", _integer("workers", self.workers, least=0))
-        if not isinstance(self.shuffle, bool):
-            size = _integer("shuffle, if not True or False, is a buffer size and", self.shuffle, 0)
-            self._set("shuffle", size or False)
+            self._set("workers", integer("workers", self.workers, least=0))
+        self._set("shuffle", checked_shuffle(self.shuffle))
         self._set("device", check_device(self.device))
         self._set("pad", _pad_lengths(self.pad))
         self._set("shard", None if self.shard is None else checked_shard(self.shard, "shard"))
@@ -110,40 +115,9 @@ class Settings:
             raise ValueError(
                 "processes=True needs workers; leave `workers` out, or make it positive"
             )
-        if self.sampler is not None:
-            if not (is_iterable(self.sampler) or callable(self.sampler)):
-                raise TypeError(
-                    "sampler must be an iterable of indices, or a function from the epoch to one, "
-                    f"not {self.sampler!r}"
-                )
-            if self.shuffle:
-                raise ValueError("`sampler` and `shuffle` both set the order; pass only one")
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
-
-
-def checked_shard(shard: Any, what: str) -> tuple[int, int]:
-    """`shard` as a rank and a number of ranks."""
-    if not isinstance(shard, (tuple, list)) or len(shard) != 2:
-        raise TypeError(f"{what} must be (rank, world), not {shard!r}")
-    rank, world = (_integer(f"each part of {what}", part) for part in shard)
-    if not 0 <= rank < world:
-        raise ValueError(f"{what} must be (rank, world) with 0 <= rank < world, not {shard!r}")
-    return rank, world
-
-
-def checked_epoch(epoch: Any) -> int:
-    """`epoch` as an int."""
-    return _integer("the epoch", epoch, least=0)
-
-
-def _integer(name: str, value: Any, least: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} must be an int, not {value!r}")
-    if least is not None and int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
-    return int(value)
 
 
 def _pad_lengths(pad: Any) -> dict[str, int | None] | None:
@@ -154,6 +128,6 @@ def _pad_lengths(pad: Any) -> dict[str, int | None] | None:
             f'pad must be a dict such as {{"boxes": None}} or {{"boxes": 100}}, not {pad!r}'
         )
     return {
-        str(name): None if length is None else _integer(f'pad["{name}"]', length, least=0)
+        str(name): None if length is None else integer(f'pad["{name}"]', length, least=0)
         for name, length in pad.items()
     }

@@ -1,95 +1,75 @@
-"""Make a loader's stages from its settings."""
+"""The way of one batch, from its step to the point where it is ready for the caller.
 
-from typing import TYPE_CHECKING
+=========  ==========  ==========  ================================================================
+Stage      Takes       Gives       Thread
+=========  ==========  ==========  ================================================================
+`read`     `Step`      `Reading`   The caller's, or a stream's own. The readers do the work.
+`collate`  `Reading`   `Collated`  The collating thread. It starts the graph's decoders.
+`finish`   `Collated`  `Ready`     The finishing thread, which drives DALI; with no graph, the same.
+=========  ==========  ==========  ================================================================
 
-from .._arrays.adapter import Adapter
-from .._collate.buffers import Buffers
-from .._collate.collator import Collator, CustomCollator
-from .._graph.availability import require_dali
-from .._order.plan import Plan
-from .._order.sampler import Sampler
-from .._order.schedule import Schedule
-from .._read.cpus import usable_cpus
-from .._source.columns import Columns, Gatherer
-from .._source.kinds import open_source
-from .._source.stream import Stream
-from .._stats import Timers
-from .assembler import Collate
-from .engine import Setup
-from .settings import Settings, checked_shard
+`engine` puts them on those threads, and `delivery` hands the result to the framework.
+"""
 
-if TYPE_CHECKING:
-    from .._graph.stage import Graph
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .._errors import GraphFailure
+from .._order.steps import Step
+from .._read.reader import Reader, Samples
+from .._threads import Pending
+from .assembly import Assembler, Assembly, Ready
+from .recovery import Bad, Recovery, failures_in
 
 
+class Reading(NamedTuple):
+    """A step whose samples are being read."""
+
+    step: Step
+    samples: Pending[Samples]
+
+
+class Collated(NamedTuple):
+    """A step whose good samples have been collated. All are kept, in case the graph fails."""
+
+    step: Step
+    samples: Samples
+    bad: Bad
+    assembly: Assembly | None
+    """None if too many samples are bad."""
+
+
+@dataclass(frozen=True)
 class Stages:
-    """What lasts as long as a loader: its source, the structure that it has learned, its trace."""
+    """The stages of one epoch. They own no threads."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.source = open_source(settings.source)
-        if isinstance(self.source, Stream) and settings.shuffle is True:
-            raise ValueError(
-                "shuffle=True needs a source with len() and indexing; for a stream, pass the size "
-                "of a buffer, such as shuffle=10_000"
-            )
-        if isinstance(self.source, Stream) and settings.sampler is not None:
-            raise ValueError(
-                "`sampler` needs a source with len() and indexing, but this is a stream"
-            )
-        self.timers = Timers()
-        self._sampler = None if settings.sampler is None else Sampler(settings.sampler)
-        self._buffers = Buffers()
-        self._collate = _collator(settings, self._buffers)
-        self._graph = _graph(settings)
+    reader: Reader
+    assembler: Assembler
+    recovery: Recovery
 
-    def plan(self, settings: Settings, adapter: Adapter) -> Plan:
-        """The order for the rank that this process has now."""
-        sampled = adapter.sampler_shard(settings.sampler)
-        if sampled and settings.shard not in (None, sampled):
-            raise ValueError(
-                f"shard is {settings.shard}, but the sampler already takes the share {sampled}; "
-                "leave `shard` out"
-            )
-        shard = settings.shard or sampled or adapter.shard()
-        rank, world = checked_shard(shard, f"the shard that {adapter.name} reports")
-        schedule = Schedule(settings.batch_size, rank, world, settings.last_batch)
-        order = self._sampler, settings.shuffle, settings.seed
-        return Plan(self.source, *order, schedule, presharded=bool(sampled))
+    def read(self, step: Step) -> Reading:
+        """Start to look the items up and to apply `read`."""
+        return Reading(step, self.reader.start(step))
 
-    def setup(self, settings: Settings, plan: Plan, gpu: int | None) -> Setup:
-        """What an engine needs to run `plan`."""
-        cpus = usable_cpus()
-        workers = cpus if settings.workers is None else settings.workers
-        return Setup(
-            plan=plan,
-            read=settings.read,
-            collate=self._collate,
-            graph=self._graph,
-            pad=settings.pad,
-            gpu=gpu,
-            cpus=cpus,
-            workers=0 if settings.debug else workers,
-            processes=settings.processes and not settings.debug,
-            prefetch=0 if settings.debug else settings.prefetch,
-            max_errors=settings.max_errors,
-            buffers=self._buffers,
-            timers=self.timers,
-        )
+    def collate(self, reading: Reading) -> Collated:
+        """Wait for the samples, collate them, and start the graph."""
+        step, samples = reading.step, reading.samples.result()
+        if bad := failures_in(samples):
+            return Collated(step, samples, bad, self.recovery.restart(step, samples, bad))
+        return Collated(step, samples, bad, self.assembler.start(step, samples))
 
-
-def _collator(settings: Settings, buffers: Buffers) -> Collate:
-    if settings.collate:
-        return CustomCollator(settings.collate, by_rows=bool(settings.graph or settings.pad))
-    if isinstance(settings.source, Columns) and settings.read is None:
-        return Gatherer(settings.source, buffers)
-    return Collator(buffers)
-
-
-def _graph(settings: Settings) -> "Graph | None":
-    if settings.graph is None:
-        return None
-    require_dali("`graph`")
-    from .._graph.stage import Graph
-
-    padded = set(settings.pad or ())
-    return Graph(settings.graph, settings.batch_size, settings.seed, padded, settings.debug)
+    def finish(self, collated: Collated) -> Ready:
+        """Wait for the graph, and pad. If the graph fails, try again without the rows to blame."""
+        step, samples, bad, assembly = collated
+        while assembly:
+            try:
+                ready = self.assembler.finish(assembly)
+            except GraphFailure as failure:
+                error = failure.error
+            else:
+                if self.assembler.setup.order.schedule.world > 1:
+                    self.recovery.remember(step, samples, bad)
+                return ready._replace(skipped=self.recovery.skipped(step, bad)) if bad else ready
+            bad = bad | self.recovery.blame(step, samples, bad, error)
+            assembly = self.recovery.restart(step, samples, bad)
+        return self.recovery.give_up(step, bad)

@@ -2,50 +2,55 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
+from .._source.epochs import EpochSetter
+from .._source.indexed import Indexed
 from .._source.passes import Passes, known_length
-from .steps import Entry
+from .contract import Order
+from .state import Cursor, Identity
+from .steps import Step, streamed_steps
 
 
 class Sampler:
-    """An iterable of indices, or a function from the epoch to one."""
+    """An iterable of indices, or a function from the epoch to one. It lasts as a loader does."""
 
-    def __init__(self, sampler: Any) -> None:
-        self._sampler = sampler
-        self._passes = Passes(sampler, "sampler")
-        self._made: tuple[int, Iterable[Any]] | None = None
-        self._epoch_we_set: int | None = 0
+    def __init__(self, given: Any) -> None:
+        self.given = given
+        self.passes = Passes(given, "sampler")
+        self.epochs = EpochSetter(given)
 
-    def length(self, epoch: int) -> int | None:
-        """How many indices `epoch` has, if that is known before it runs."""
-        return known_length(self._indices(epoch))
 
-    def entries(self, epoch: int, source_length: int) -> Iterator[Entry]:
-        """The indices of `epoch`, checked against the source."""
-        self._announce(epoch)
-        indices = self._passes.open(self._indices(epoch))
-        self._made = None
+@dataclass(frozen=True)
+class Sampled(Order):
+    """``sampler=``"""
+
+    source: Indexed
+    sampler: Sampler
+
+    def steps(self, start: Cursor) -> Iterator[Step]:
+        self.sampler.epochs.announce(start.epoch)
+        made = self.sampler.passes.iterable(start.epoch)
+        count, length = known_length(made), self.source.length()
+        indices = self.sampler.passes.open(made)
         # Samplers seed themselves from a global generator when first advanced. That must happen
-        # now, on the caller's thread, or it would race with the training step.
+        # now, or it would race with the training step.
         head = list(itertools.islice(indices, 1))
-        return ((_checked(index, source_length), None) for index in itertools.chain(head, indices))
+        entries = ((_checked(index, length), None) for index in itertools.chain(head, indices))
+        steps = streamed_steps(self.schedule, start, entries, with_items=False)
+        total = None if count is None else self.schedule.step_count(count)
+        return (step._replace(epoch_steps=total) for step in steps)
 
-    def _indices(self, epoch: int) -> Iterable[Any]:
-        if self._made is None or self._made[0] != epoch:
-            self._made = epoch, self._passes.iterable(epoch)
-        return self._made[1]
+    def step_count(self, start: Cursor) -> int:
+        if (count := known_length(self.sampler.passes.iterable(start.epoch))) is None:
+            raise TypeError("this loader has no len(), as its sampler has none")
+        return self.schedule.step_count(count - start.position)
 
-    def _announce(self, epoch: int) -> None:
-        """Call the sampler's set_epoch, unless the user has shown that they do it themselves."""
-        if not hasattr(self._sampler, "set_epoch") or self._epoch_we_set is None:
-            return
-        if getattr(self._sampler, "epoch", epoch) in (self._epoch_we_set, epoch):
-            self._sampler.set_epoch(epoch)
-            self._epoch_we_set = epoch
-        else:
-            self._epoch_we_set = None
+    def identity(self) -> Identity:
+        ranks = self.schedule.world if self.schedule.presharded else 1
+        return Identity(self.seed, self.source.length(), False, ranks, self.source.identity())
 
 
 def _checked(value: Any, length: int) -> int:

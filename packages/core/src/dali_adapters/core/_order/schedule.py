@@ -34,31 +34,39 @@ class Schedule:
     rank: int
     world: int
     last_batch: LastBatch
+    presharded: bool = False
+    """Whether the samples to cut are this rank's alone, as the sampler or stream shards itself."""
+
+    @property
+    def takers(self) -> int:
+        """Among how many ranks each step is divided."""
+        return 1 if self.presharded else self.world
 
     @property
     def horizon(self) -> int:
         """With this many samples left, the exact number does not affect the next step."""
         following = self.batch_size if self.last_batch == "drop" else 1
-        return (self.batch_size + following) * self.world
+        return (self.batch_size + following) * self.takers
 
     def step_count(self, length: int) -> int:
         """The number of steps in an epoch of `length` samples."""
-        steps, tail = divmod(length, self.batch_size * self.world)
+        steps, tail = divmod(max(length, 0), self.batch_size * self.takers)
         return steps + (tail > 0 and self.last_batch != "drop")
 
     def share(self, position: int, remaining: int) -> Share | None:
         """This rank's part of the step that starts at `position`, or None after the last step."""
-        full = self.batch_size * self.world
+        full = self.batch_size * self.takers
         fewest = full if self.last_batch == "drop" else 1
         if remaining < fewest:
             return None
         taken = min(full, remaining)
-        starves_a_rank = 0 < remaining - taken < self.world
+        starves_a_rank = 0 < remaining - taken < self.takers
         if starves_a_rank and self.last_batch == "partial" and self.batch_size > 1:
-            taken = remaining - self.world
-        each, extra = divmod(taken, self.world)
-        count = each + (self.rank < extra)
-        first = position + min(self.rank * each + min(self.rank, extra), taken - 1)
+            taken = remaining - self.takers
+        each, extra = divmod(taken, self.takers)
+        rank = 0 if self.presharded else self.rank
+        count = each + (rank < extra)
+        first = position + min(rank * each + min(rank, extra), taken - 1)
         rows = self.batch_size if self.last_batch == "pad" else max(count, 1)
         return Share(first, count, rows, position + taken, remaining - taken < fewest)
 
@@ -67,3 +75,9 @@ class Schedule:
         while share := self.share(position, length - position):
             yield share
             position = share.end
+
+    def global_position(self, share: Share) -> int:
+        """The position of the share's first sample among the samples of all ranks."""
+        if not self.presharded:
+            return share.first
+        return share.first * self.world + self.rank * share.count

@@ -22,6 +22,9 @@ class Step(NamedTuple):
 
     epoch: int
     share: Share
+    position: int
+    """That of its first sample among all ranks', which keys its randomness."""
+
     indices: NDArray[np.int64]
     """The source indices of its samples; for a rank with none, the index of its filler."""
 
@@ -30,6 +33,9 @@ class Step(NamedTuple):
 
     spares: Sequence[Entry] = ()
     """From a stream, other items that could serve as filler."""
+
+    epoch_steps: int | None = None
+    """How many steps its whole epoch has, if asking the order again might give another answer."""
 
     @property
     def next_cursor(self) -> Cursor:
@@ -49,7 +55,7 @@ def indexed_steps(
         firsts = np.array([share.first for share in block], np.int64)
         grid = np.minimum(firsts[:, None] + np.arange(min(schedule.batch_size, length)), length - 1)
         for share, indices in zip(block, index_at(grid.ravel()).reshape(grid.shape), strict=True):
-            yield Step(start.epoch, share, indices[: max(share.count, 1)])
+            yield Step(start.epoch, share, share.first, indices[: max(share.count, 1)])
 
 
 def streamed_steps(
@@ -70,14 +76,16 @@ def streamed_steps(
         except Exception as error:
             failure = error
         # The full steps before a failure are still good, and none of them ends the epoch.
-        if failure and len(ahead) < schedule.batch_size * schedule.world:
+        if failure and len(ahead) < schedule.batch_size * schedule.takers:
             raise failure
         share = schedule.share(position, schedule.horizon if failure else len(ahead))
         if share is None:
             return
         offset = share.first - position
         indices, items = zip(*ahead[offset : offset + max(share.count, 1)], strict=True)
-        step = Step(start.epoch, share, np.array(indices, np.int64))
+        step = Step(
+            start.epoch, share, schedule.global_position(share), np.array(indices, np.int64)
+        )
         yield step._replace(items=items, spares=ahead) if with_items else step
         ahead = ahead[share.end - position :]
         position = share.end

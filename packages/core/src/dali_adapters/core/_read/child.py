@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import random
 import sys
 import threading
 import time
@@ -10,11 +9,11 @@ from typing import Any
 
 import cloudpickle
 
-from .._arrays.registry import imported_adapters
 from .._errors import path_in, traceback_text, with_traceback_text
-from .._order.keys import derive_key
+from .._keys import derive_key
 from .channel import Channel, loads_with_classes
 from .job import Chunk, Failure, Job
+from .randomness import GlobalGenerators, seed_global_generators
 
 
 def serve() -> None:
@@ -39,12 +38,14 @@ def serve() -> None:
 
 def _read(job: Job, chunk: Chunk) -> list[Any]:
     def seed_generators(position: int) -> None:
-        seed = derive_key(job.seed, chunk.epoch, "read", position)
-        random.seed(seed)
-        # With one seed for all, Python's generator and NumPy's would draw the same numbers.
-        for adapter in imported_adapters():
-            adapter.seed(derive_key(seed, adapter.name))
+        seed_global_generators(derive_key(job.seed, chunk.epoch, "read", position))
 
+    if job.reads_batches:
+        # What one call draws would depend on the chunk, and so on the batch size and the workers.
+        generators = GlobalGenerators()
+        together = job.look_up_together(chunk)
+        job.reads_batches = not generators.drawn()
+        chunk = together if job.reads_batches else chunk
     return [
         Failure(_Portable(sample.error), path_in(sample.item))
         if type(sample) is Failure

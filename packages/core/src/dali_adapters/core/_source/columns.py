@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays.host import is_array_type, to_numpy
-from .._arrays.numpy import is_numeric
-from .._collate.batch import Batch
-from .._collate.buffers import Buffers
-from .._collate.field import Field, Indices
-from .._collate.structure import Structure, describe
+from .._arrays.structure import Structure, describe
+from .contract import BaseSource
+from .fingerprint import fingerprint
 from .passes import known_length
+from .selection import Selection, is_dense
 
 
-class Columns:
+class Columns(BaseSource):
     """A structure of equally long columns. Sample ``i`` is that structure of their rows ``i``."""
 
     def __init__(self, tree: Any) -> None:
@@ -38,37 +38,19 @@ class Columns:
     def __getitem__(self, index: int) -> Any:
         return self._structure.build([_own(column[index]) for column in self._columns])
 
-    def rows(self, indices: Sequence[int]) -> list[Any]:
-        """These rows of each column."""
-        return [
-            column[list(indices)] if _is_dense(column) else [column[index] for index in indices]
-            for column in self._columns
-        ]
+    def parts(self) -> Sequence[Any]:
+        return self._columns
 
+    def select(self, indices: NDArray[np.int64]) -> Selection:
+        return Selection(self._structure, self._columns, indices)
 
-class Gatherer:
-    """Collates rows of `Columns` from their indices alone, one column at a time."""
-
-    def __init__(self, source: Columns, buffers: Buffers) -> None:
-        self._structure = source._structure
-        self._buffers = buffers
-        fields = [Field(name, buffers) for name in self._structure.names]
-        self._columns = list(zip(source._columns, fields, strict=True))
-        self.is_stateless = all(map(_is_dense, source._columns))
-        """Whether no batch depends on an earlier one, so that several can run at once."""
-
-    def __call__(self, samples: Indices, indices: Indices) -> Batch:
-        return Batch(self._structure, [self._gather(*column, samples) for column in self._columns])
-
-    def _gather(self, column: Any, field: Field, rows: Indices) -> Any:
-        if not _is_dense(column):
-            return field.column([column[int(row)] for row in rows], rows)
-        out = self._buffers.empty((len(rows), *column.shape[1:]), column.dtype.newbyteorder("="))
-        if column.flags.c_contiguous and column.flags.aligned and column.dtype.isnative:
-            # The rows are known to be in range, and mode="raise" would copy the batch twice.
-            return column.take(rows, axis=0, out=out, mode="clip")
-        out[...] = column[rows]  # take() would first copy the whole column.
-        return out
+    def snapshot(self, indices: Sequence[int]) -> object:
+        return fingerprint(
+            [
+                column[list(indices)] if is_dense(column) else [column[index] for index in indices]
+                for column in self._columns
+            ]
+        )
 
 
 def columns(tree: Any) -> Columns:
@@ -85,10 +67,6 @@ def _by_position(column: Any) -> Any:
         return column.to_numpy()
     kind: type = type(column)
     return to_numpy(column) if is_array_type(kind) else column
-
-
-def _is_dense(column: Any) -> bool:
-    return isinstance(column, np.ndarray) and is_numeric(column.dtype)
 
 
 def _own(row: Any) -> Any:

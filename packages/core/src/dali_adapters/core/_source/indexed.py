@@ -1,50 +1,88 @@
-"""A source with a length and indices."""
+"""A source with a length and indices, as a loader sees it."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import path_in
-from .columns import Columns
-from .files import Files
+from .contract import BaseSource, is_fixed, unsafe_roots
+from .epochs import EpochSetter
 from .fingerprint import fingerprint
+from .selection import Selection
 
 # Looking an item up in these runs none of the user's code.
 _CONTAINERS = (list, tuple, range, np.ndarray, np.memmap)
 
 
 class Indexed:
-    """A list, a `range`, a data set: anything with ``len`` and indexing."""
+    """Gives what the source declares, and the safe default for all that it does not."""
 
     def __init__(self, given: Any) -> None:
-        self.items = given
-        self.is_transparent = type(given) in (*_CONTAINERS, Columns, Files)
-        """Whether `fingerprint` sees the items themselves."""
+        self.given = given
+        self._ours = given if isinstance(given, BaseSource) else None
+        self._epochs = EpochSetter(given)
 
     def length(self) -> int:
         """The number of items now."""
-        if length := len(self.items):
+        if length := len(self.given):
             return length
         raise ValueError(
-            f"the source is an empty {type(self.items).__name__}; a loader needs at least one "
+            f"the source is an empty {type(self.given).__name__}; a loader needs at least one "
             "sample, so check the path or filter that made it"
         )
 
-    def path_of(self, index: int) -> str | None:
-        """The file behind an index, if the source knows it."""
-        if isinstance(self.items, (list, tuple)):
-            return path_in(self.items[index])
-        path_of = getattr(self.items, "path_of", None)
-        return str(path_of(index)) if path_of else None
+    @property
+    def thread_safe(self) -> bool:
+        """Whether several threads may index it at once."""
+        return not unsafe_roots(self.given)
 
-    def fingerprint(self, indices: Sequence[int]) -> Any:
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the program cannot change its items."""
+        return is_fixed(self.given)
+
+    @property
+    def follows_epochs(self) -> bool:
+        """Whether it is told of each epoch, and so cannot be read for two at once."""
+        return bool(self._epochs)
+
+    @property
+    def readers(self) -> int:
+        """How many reads it wants in flight, or 0."""
+        return 0 if self._ours is None else self._ours.readers
+
+    def announce(self, epoch: int) -> None:
+        """Tell the source that `epoch` begins."""
+        self._epochs.announce(epoch)
+
+    def at_epoch(self, epoch: int) -> Any:
+        """What `epoch` looks its items up in."""
+        return self.given if self._ours is None else self._ours.at_epoch(epoch)
+
+    def identity(self) -> dict[str, Any]:
+        """What a saved state must agree with, beyond the length."""
+        return {} if self._ours is None else self._ours.identity()
+
+    def select(self, indices: NDArray[np.int64], epoch: int) -> Selection | None:
+        """These items as rows of columns, if the source is made of those."""
+        return None if self._ours is None else self._ours.at_epoch(epoch).select(indices)
+
+    def path_of(self, index: int, epoch: int) -> str | None:
+        """The file behind an index, if the source knows it."""
+        if isinstance(self.given, (list, tuple)):
+            return path_in(self.given[index])
+        path_of = getattr(self.at_epoch(epoch), "path_of", None)
+        path = path_of(index) if path_of else None
+        return None if path is None else str(path)
+
+    def snapshot(self, indices: Sequence[int]) -> object:
         """Something that changes with these items; for an opaque source, with its attributes."""
-        items, length = self.items, len(self.items)
+        given, length = self.given, len(self.given)
         present = [index for index in indices if index < length]
-        if type(items) is Columns:
-            return length, fingerprint(items.rows(present))
-        if type(items) in _CONTAINERS:
-            return length, fingerprint([items[index] for index in present])
-        attributes = {} if type(items) is Files else getattr(items, "__dict__", {})
-        return length, fingerprint(attributes, depth=1)
+        if self._ours is not None:
+            return length, self._ours.snapshot(present)
+        if type(given) in _CONTAINERS:
+            return length, fingerprint([given[index] for index in present])
+        return length, fingerprint(getattr(given, "__dict__", {}), depth=1)

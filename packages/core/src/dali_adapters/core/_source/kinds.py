@@ -25,7 +25,8 @@ def open_source(given: Any) -> Indexed | Stream:
         )
     # These inherit a __getitem__ that does not work, and may have a length.
     streams = any(base.__name__ == "IterableDataset" for base in kind.__mro__)
-    if not streams and hasattr(kind, "__getitem__") and known_length(given) is not None:
+    indexable = hasattr(kind, "__getitem__") or hasattr(kind, "__getitems__")
+    if not streams and indexable and known_length(given) is not None:
         source = Indexed(given)
         source.length()
         return source

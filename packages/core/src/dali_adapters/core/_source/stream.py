@@ -4,9 +4,11 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from .._collate.leaves import detach
-from .._collate.structure import StructureError
+from .._arrays.leaves import detach
+from .._arrays.structure import StructureError
 from .._errors import Skipped, sample_error
+from .epochs import EpochSetter
+from .libraries import own_shard
 from .passes import PassError, Passes, known_length
 
 
@@ -14,18 +16,30 @@ class Stream:
     """An iterable, or a function that returns one for each epoch."""
 
     def __init__(self, given: Any) -> None:
-        self._given = given
+        self.given = given
         self._passes = Passes(given, "source")
+        self._epochs = EpochSetter(given)
 
     def length(self) -> int | None:
         """The number of items, if the stream declares it."""
-        return known_length(self._given)
+        return known_length(self.given)
 
-    def entries(self, epoch: int) -> Iterator[tuple[int, Any]]:
-        """Each item of `epoch`, with its place in the stream."""
-        return self._numbered(self._passes.open(self._passes.iterable(epoch)), self.length())
+    def announce(self, epoch: int) -> None:
+        """Tell the stream that `epoch` begins."""
+        self._epochs.announce(epoch)
 
-    def path_of(self, index: int) -> None:
+    def entries(self, epoch: int, *, divided: bool) -> Iterator[tuple[int, Any]]:
+        """Each item of `epoch` with its place. `divided` says that ranks will share them out."""
+        made = self._passes.iterable(epoch)
+        if divided and made is not self.given and own_shard(made):
+            raise ValueError(
+                f"the source function returned a {type(made).__name__} that shards itself, so "
+                "samples would be lost by sharding it again; pass that as the source, or add "
+                "shard=(0, 1)"
+            )
+        return self._numbered(self._passes.open(made), self.length())
+
+    def path_of(self, index: int, epoch: int) -> None:
         """A stream cannot look an index up."""
 
     def fork(self) -> "Stream":

@@ -179,7 +179,7 @@ class AdapterSuite:
         self, monkeypatch: pytest.MonkeyPatch
     ) -> None:
         graph = _graph()
-        from .._graph.pipelines import Pipelines
+        from .._dali.graph.pipelines import Pipelines
 
         run, made = Pipelines.run, []
 

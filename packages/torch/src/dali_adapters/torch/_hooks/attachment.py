@@ -4,20 +4,25 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from torch.utils.data import DataLoader
 
 from .._loader import Loader
-from .steps import Chain, WorkerHalf
-
-if TYPE_CHECKING:
-    from .pipeline import DataPipeline
+from .steps import Chain, Step, WorkerHalf
 
 _STAGES = ("train", "val", "test", "predict")
 
 
-def attach(pipeline: "DataPipeline", model: Any, stage: str | Sequence[str]) -> None:
+class Hooks(Protocol):
+    """What attaching needs of a `DataPipeline`."""
+
+    def split_around_collate(self, collate_fn: Step | None = None) -> tuple[Step, Step]: ...
+    def _hooks(self, name: str) -> list[Step]: ...
+    def _settings(self, given: dict[str, Any]) -> dict[str, Step | None]: ...
+
+
+def attach(pipeline: Hooks, model: Any, stage: str | Sequence[str]) -> None:
     """Wrap the model's methods, in `partial`: Lightning sees through it, and it can be pickled."""
     stages = _STAGES if stage == "all" else [stage] if isinstance(stage, str) else stage
     if not stages or any(name not in _STAGES for name in stages):
@@ -48,11 +53,11 @@ def _own(model: Any, name: str) -> Any:
     return method.args[0] if ours else method
 
 
-def _hooked_loaders(own: Callable[[], Any], pipeline: "DataPipeline") -> Any:
+def _hooked_loaders(own: Callable[[], Any], pipeline: Hooks) -> Any:
     return _hooked(own(), pipeline)
 
 
-def _hooked(given: Any, pipeline: "DataPipeline") -> Any:
+def _hooked(given: Any, pipeline: Hooks) -> Any:
     """Copies of the loaders in `given`, with the hooks. The model's own stay as they are."""
     if isinstance(given, Loader):
         if _is_from(pipeline, given.read, given.collate, given.after):
@@ -73,7 +78,7 @@ def _hooked(given: Any, pipeline: "DataPipeline") -> Any:
     )
 
 
-def _hooked_torch(loader: DataLoader[Any], pipeline: "DataPipeline") -> DataLoader[Any]:
+def _hooked_torch(loader: DataLoader[Any], pipeline: Hooks) -> DataLoader[Any]:
     per_sample = pipeline._hooks("pre_collate") or pipeline._hooks("device_pre_collate")
     if per_sample and loader.batch_sampler is None:
         raise ValueError(
@@ -86,7 +91,7 @@ def _hooked_torch(loader: DataLoader[Any], pipeline: "DataPipeline") -> DataLoad
     return hooked
 
 
-def _is_from(pipeline: "DataPipeline", *functions: Any) -> bool:
+def _is_from(pipeline: Hooks, *functions: Any) -> bool:
     return any(isinstance(each, Chain) and each.owner is pipeline for each in functions)
 
 

@@ -1,0 +1,4 @@
+"""The only folder that imports DALI.
+
+The rest of the core imports these modules inside functions, so that it works without DALI.
+"""

@@ -1,0 +1,61 @@
+"""Which columns DALI can take, and in what form."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..._arrays.structure import StructureError, describe
+from ..._collate.batch import Column, Ragged
+from ..._errors import GraphFailure
+from ..._images.pil import stored_pixels
+
+_BYTES = (bytes, bytearray, memoryview)
+
+
+def dali_has(dtype: np.dtype[Any]) -> bool:
+    """Whether `dtype` is one of DALI's types."""
+    is_extension = dtype.isbuiltin == 2  # Such as bfloat16.
+    return dtype.kind in "biuf" and dtype.isnative and dtype.itemsize <= 8 and not is_extension
+
+
+def enters_graph(column: Column) -> bool:
+    """Whether the graph sees `column` as a DataNode."""
+    return isinstance(column, (np.ndarray, Ragged)) or any(
+        isinstance(leaf, (*_BYTES, Image.Image)) for leaf in column
+    )
+
+
+def layout_of(column: Column) -> str | None:
+    """The layout of `column` in DALI, where its type tells."""
+    return "HWC" if type(column) is list and isinstance(column[0], Image.Image) else None
+
+
+def feedable(name: str, column: Column) -> Any:
+    """`column` as an array, or as a list of arrays."""
+    if not isinstance(column, (np.ndarray, Ragged)):
+        try:
+            column = [_as_array(name, leaf) for leaf in column]
+        except Exception as error:
+            raise GraphFailure(error) from None
+        if len(forms := {f"{row.ndim}-D {row.dtype}" for row in column}) > 1:
+            raise StructureError(
+                f"{describe(name)} is {' and '.join(sorted(forms))} within one batch; convert its "
+                "images to one mode in `read`"
+            )
+    if not dali_has(dtype := column[0].dtype):
+        raise TypeError(
+            f"{describe(name)} is {dtype}, which DALI's operators do not take; convert it in "
+            "`read`, or return it from `graph` untouched"
+        )
+    return column
+
+
+def _as_array(name: str, leaf: Any) -> Any:
+    if isinstance(leaf, _BYTES):
+        return np.frombuffer(leaf, np.uint8)
+    if isinstance(leaf, Image.Image):
+        return stored_pixels(leaf)
+    raise TypeError(
+        f"{describe(name)} is a {type(leaf).__name__}, but `graph` works on it as bytes or an image"
+    )

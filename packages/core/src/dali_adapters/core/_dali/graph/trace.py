@@ -1,0 +1,168 @@
+"""Call the user's graph function, and record where each field of its result comes from."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from nvidia.dali import fn, types
+from nvidia.dali.data_node import DataNode
+
+from ..._arrays.structure import Structure, describe
+from ..._collate.batch import Batch
+from .. import internals
+from .decoder import HostDecoder
+from .inputs import enters_graph, layout_of
+from .program import Program, Task
+
+current_tracer: ContextVar["Tracer | None"] = ContextVar("current_tracer", default=None)
+
+
+class Handle:
+    """Stands in the graph for a field that DALI cannot hold. It can be moved or dropped."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return (
+            f"<{describe(self._name)}, which holds no arrays and so can only be moved or dropped>"
+        )
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise TypeError(
+            f"{describe(self._name)} holds neither arrays nor bytes, so `graph` can only move or "
+            "drop it; work on it in `read` or `after`"
+        )
+
+    # Each of these would give one answer for all samples, without a word.
+    __bool__ = __eq__ = __ne__ = __str__ = __format__ = __add__ = __getitem__ = _refuse
+    __hash__ = object.__hash__
+
+
+class Route(NamedTuple):
+    """Where a field of the result comes from."""
+
+    kind: Literal["host", "output", "constant"]
+    value: Any
+    """The number of a host value or of an output, or the constant."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A traced graph. Its host values are the batch's columns, and then the decoders' results."""
+
+    structure: Structure
+    routes: list[Route]
+    decoders: list[tuple[int, HostDecoder]]
+    """Each with the number of the column that it decodes."""
+
+    inputs: list[str]
+    """The name under which each host value would enter DALI."""
+
+    task: Task | None
+    """What is left for DALI to do."""
+
+
+class Tracer:
+    """The state of one call of the graph function."""
+
+    def __init__(self, program: Program, batch: Batch) -> None:
+        self.program = program
+        self.inputs: list[str] = []
+        self.is_debugging = False
+        self._batch = batch
+        self._values: list[DataNode | Handle] = []
+        self.decoders: list[tuple[int, HostDecoder]] = []
+
+    def column_of(self, node: DataNode) -> int | None:
+        """The number of the column that `node` is, if it is one."""
+        number = self._host_value(node)
+        return number if number is not None and number < len(self._batch.columns) else None
+
+    def holds_pil_images(self, column: int) -> bool:
+        """Whether a column would lose its palettes and orientations by entering DALI."""
+        return layout_of(self._batch.columns[column]) is not None
+
+    def add_decoder(self, column: int, decoder: HostDecoder) -> DataNode:
+        """The node for the result of decoding a column before the graph runs."""
+        self.decoders.append((column, decoder))
+        return self._input(**decoder.description)
+
+    def trace(
+        self,
+        function: Callable[[Any], Any],
+        on_host: Collection[str],
+        node_class: type | None = None,
+    ) -> Trace:
+        """Call `function`. The result's fields named in `on_host` are not left on the GPU."""
+        self.is_debugging = node_class is not None
+        with self.program.defining(node_class), _as_current(self):
+            for name, column in zip(self._batch.structure.names, self._batch.columns, strict=True):
+                self._input(layout=layout_of(column))
+                if not enters_graph(column):
+                    self._values[-1] = Handle(name)
+            result = function(self._batch.structure.build(self._values))
+            if result is None:
+                raise TypeError("`graph` returned None; return the sample, or a new structure")
+            structure = Structure(result, lists=True)
+            outputs: list[DataNode] = []
+            routes = [
+                self._route(leaf, outputs, to_host=name in on_host)
+                for name, leaf in zip(structure.names, structure.leaves(result), strict=True)
+            ]
+        task = self.program.computing(outputs)
+        needed = task if outputs or task.sinks else None
+        return Trace(structure, routes, self.decoders, self.inputs, needed)
+
+    def _input(self, **description: Any) -> DataNode:
+        self.inputs.append(f"value {len(self.inputs)}")
+        self._values.append(fn.external_source(name=self.inputs[-1], **description))
+        return self._values[-1]
+
+    def _host_value(self, leaf: Any) -> int | None:
+        return next((number for number, value in enumerate(self._values) if value is leaf), None)
+
+    def _route(self, leaf: Any, outputs: list[DataNode], *, to_host: bool) -> Route:
+        if (number := self._host_value(leaf)) is not None:
+            return Route("host", number)
+        if isinstance(leaf, types.ScalarConstant):
+            leaf = internals.graphs.scalar_node(leaf)
+        if not isinstance(leaf, DataNode):
+            return Route("constant", leaf)
+        outputs.append(leaf.cpu() if to_host and leaf.device == "gpu" else leaf)
+        return Route("output", len(outputs) - 1)
+
+
+@contextmanager
+def _as_current(tracer: Tracer) -> Iterator[None]:
+    token = current_tracer.set(tracer)
+    try:
+        yield
+    finally:
+        current_tracer.reset(token)
+
+
+def with_conditionals_if_needed(
+    attempt: Callable[[Program, Callable[[Any], Any]], Trace],
+    function: Callable[[Any], Any],
+    batch_size: int,
+    gpu: int | None,
+) -> Trace:
+    """Trace `function` as it is; or, if it branches on a DataNode, with its branches converted."""
+    try:
+        return attempt(Program(batch_size, gpu), function)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if not internals.graphs.needs_conditionals(error):
+            raise
+    program = Program(batch_size, gpu)
+    try:
+        return attempt(program, internals.graphs.with_conditionals(program.definition, function))
+    except TypeError as error:
+        if f"{Handle.__module__}.{Handle.__name__}" not in str(error):
+            raise
+        raise TypeError(
+            "a branch of `graph` sets or returns a field that holds no arrays; assign only nodes "
+            "inside a branch, and build the sample after it"
+        ) from error

@@ -1,0 +1,5 @@
+"""Every use of a DALI internal, by subject. The tests in ``tests/internals`` use each one."""
+
+from . import cuda, graphs, interception, iterator, operators, pipelines, sources
+
+__all__ = ["cuda", "graphs", "interception", "iterator", "operators", "pipelines", "sources"]

@@ -1,0 +1,1 @@
+"""`vision` as DALI operators, and its decoding on a loader's workers."""

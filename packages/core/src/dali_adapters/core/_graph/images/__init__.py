@@ -1,1 +1,0 @@
-"""`vision.decode`: encoded bytes to an image of one size."""

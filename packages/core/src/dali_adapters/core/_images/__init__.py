@@ -1,0 +1,1 @@
+"""Images without DALI: formats, options, and the resize kernel."""

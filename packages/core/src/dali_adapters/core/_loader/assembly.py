@@ -1,0 +1,110 @@
+"""Make a step's good samples into a batch."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._collate.batch import Batch
+from .._collate.padding import pad_batch
+from .._errors import Skipped
+from .._order.steps import Step
+from .._read.reader import Samples
+from .setup import Setup
+
+if TYPE_CHECKING:
+    from .._dali.graph.stage import GraphRun, GraphStage
+
+FILLER = -1
+
+
+class Ready(NamedTuple):
+    """A finished step."""
+
+    step: Step
+    batch: Batch | None
+    """None if there is nothing to deliver."""
+
+    indices: NDArray[np.int64]
+    """Each row's index in the source, or `FILLER`."""
+
+    skipped: Sequence[Skipped] = ()
+
+
+class Layout(NamedTuple):
+    """Which sample goes into which row."""
+
+    slots: NDArray[np.int64] | None
+    """For each row that is collated, its place among the step's samples. None takes them all."""
+
+    keep: list[int] | None
+    """The rows that the graph's result keeps. None keeps them all."""
+
+    indices: NDArray[np.int64]
+    """As in `Ready`."""
+
+
+class Assembly(NamedTuple):
+    """A batch that has been collated, and that the graph has started on."""
+
+    step: Step
+    layout: Layout
+    batch: Batch
+    run: "GraphRun | None"
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """Collates, runs the graph and pads."""
+
+    setup: Setup
+    graph: "GraphStage | None"
+
+    def start(self, step: Step, samples: Samples, bad: Collection[int] = ()) -> Assembly:
+        """Collate all but the `bad` rows, and start the graph."""
+        setup, layout = self.setup, self._layout(step, bad)
+        sources = step.indices
+        if layout.slots is not None:
+            samples, sources = take(samples, layout.slots), sources[layout.slots]
+        began = time.perf_counter()
+        batch = setup.collate(samples, sources)
+        setup.timers.add("collate", time.perf_counter() - began)
+        setup.draws.check("threads" if setup.readers else None)
+        graph = self.graph
+        run = graph.start(batch, step.epoch, step.position, len(samples)) if graph else None
+        setup.draws.check("graph" if run else None)
+        setup.draws.end()
+        return Assembly(step, layout, batch, run)
+
+    def finish(self, assembly: Assembly) -> Ready:
+        """Wait for the graph, and pad. Raises `GraphFailure` if a sample is to blame."""
+        step, (slots, keep, indices), batch, run = assembly
+        if self.graph and run:
+            batch = self.graph.finish(run, keep)
+        if self.setup.pad:
+            sources = step.indices if slots is None else step.indices[slots]
+            batch = pad_batch(batch, self.setup.pad, sources if keep is None else sources[keep])
+        return Ready(step, batch, indices)
+
+    def _layout(self, step: Step, bad: Collection[int]) -> Layout:
+        """In the graph each good row keeps its place, as that decides its augmentation."""
+        if not bad and step.share.count == step.share.rows:
+            return Layout(None, None, step.indices.copy())
+        good = [row for row in range(len(step.indices)) if row not in bad]
+        slots = np.full(step.share.rows, good[-1])
+        slots[good] = good
+        indices = np.full(step.share.rows, FILLER, np.int64)
+        indices[good] = step.indices[good] if step.share.count else FILLER
+        if not bad or self.setup.order.schedule.last_batch == "pad":
+            return Layout(slots, None, indices)
+        if self.graph:
+            return Layout(slots, good, indices[good])
+        return Layout(slots[good], None, indices[good])
+
+
+def take(samples: Samples, rows: Sequence[int] | NDArray[np.int64]) -> Samples:
+    """Some rows of a step's samples."""
+    return [samples[row] for row in rows] if isinstance(samples, list) else samples.take(rows)

@@ -1,0 +1,81 @@
+"""What we know of other libraries' data sets and samplers. None of them is imported for it.
+
+Thread safety is known of exact classes only, as a subclass may do anything.
+"""
+
+import numbers
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays.host import is_array_type
+
+_CONTAINERS = (list, tuple, range, dict, np.ndarray, np.memmap)
+_SAFE = {("torch", "TensorDataset"), ("h5py", "Dataset"), ("zarr", "Array")}
+_FOLDERS = {("torchvision", "ImageFolder"), ("torchvision", "DatasetFolder")}
+
+
+def is_known_safe(source: Any) -> bool:
+    """Whether indexing `source` changes nothing and runs none of the user's code."""
+    kind: type = type(source)
+    name = _name(kind)
+    if name == ("datasets", "Dataset"):
+        return bool(source.format["type"] != "custom")
+    if name in _FOLDERS:
+        stock = getattr(source.loader, "__module__", "").startswith("torchvision.")
+        return stock and source.transform is None and source.target_transform is None
+    return kind in _CONTAINERS or name in _SAFE or _is_plain_array(kind)
+
+
+def wrapped_by(source: Any) -> Sequence[Any]:
+    """The data sets inside one of torch's wrappers."""
+    name = _name(type(source))
+    if name == ("torch", "Subset"):
+        return [source.dataset]
+    if name in (("torch", "ConcatDataset"), ("torch", "StackDataset")):
+        parts = source.datasets
+        return list(parts.values() if isinstance(parts, dict) else parts)
+    return ()
+
+
+def own_shard(given: Any) -> tuple[int, int] | None:
+    """The rank and the number of ranks, if a sampler or stream gives only one rank's share."""
+    names = {_name(base) for base in type(given).__mro__}
+    if ("torch", "DataLoader") in names:
+        inside = given.batch_sampler, given.sampler, given.dataset
+        return next(filter(None, map(own_shard, inside)), None)
+    if ("torch", "BatchSampler") in names and (shard := own_shard(getattr(given, "sampler", None))):
+        return shard
+    if ("datasets", "IterableDataset") in names:
+        return own_shard(getattr(given, "_distributed", None))
+    if ("webdataset", "DataPipeline") in names:
+        return _webdataset_shard(given)
+    rank = getattr(given, "rank", None)
+    world = getattr(given, "num_replicas", None) or getattr(given, "world_size", None)
+    if isinstance(rank, numbers.Integral) and isinstance(world, numbers.Integral):
+        return (int(rank), int(world)) if int(world) > 1 else None
+    return None
+
+
+def is_known_whole(sampler: Any) -> bool:
+    """Whether `sampler` is of a class that knows nothing of ranks."""
+    kind: type = type(sampler)
+    return kind in _CONTAINERS or _is_plain_array(kind) or _name(kind)[0] == "torch"
+
+
+def _webdataset_shard(stream: Any) -> tuple[int, int] | None:
+    library = sys.modules["webdataset"]
+    if any(stage is library.split_by_node for stage in stream.pipeline):
+        rank, world = library.utils.pytorch_worker_info()[:2]
+        return (rank, world) if world > 1 else None
+    return next(filter(None, map(own_shard, stream.pipeline)), None)
+
+
+def _is_plain_array(kind: type) -> bool:
+    return is_array_type(kind) and _name(kind)[0] in ("torch", "jaxlib", "tensorflow", "cupy")
+
+
+def _name(kind: type) -> tuple[str, str]:
+    return str(kind.__module__).partition(".")[0], kind.__name__

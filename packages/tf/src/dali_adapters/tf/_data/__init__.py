@@ -1,0 +1,1 @@
+"""Loaders and DALI pipelines as `tf.data` datasets."""

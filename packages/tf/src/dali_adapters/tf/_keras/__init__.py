@@ -1,0 +1,1 @@
+"""Resuming a Keras fit."""

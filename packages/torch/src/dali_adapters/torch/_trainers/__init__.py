@@ -1,0 +1,1 @@
+"""What trainers need of a loader."""
