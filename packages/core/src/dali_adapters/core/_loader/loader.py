@@ -17,6 +17,7 @@ from .._read.randomness import UserFunction
 from .._stats import Stats, Timers
 from .delivery import Delivery
 from .device import choose_gpu
+from .display import loader_repr
 from .epochs import Epochs
 from .error_budget import ErrorBudget
 from .notices import Notices
@@ -124,8 +125,7 @@ class BaseLoader(Settings):
         self.close()
 
     def __repr__(self) -> str:
-        source = type(self.source).__name__
-        return f"<{type(self).__name__} of a {source} in batches of {self.batch_size}>"
+        return loader_repr(self, self.__len__)
 
     def __getstate__(self) -> tuple[dict[str, Any], Cursor]:
         settings = {name: value for name, value in vars(self).items() if name != "_runtime"}

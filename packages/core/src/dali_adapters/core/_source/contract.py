@@ -1,6 +1,7 @@
 """What a source is, and what it may declare."""
 
 import inspect
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -52,6 +53,16 @@ class BaseSource(ABC):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self):,} samples{self._origin()}"]
+        if classes := list(getattr(self, "classes", None) or ()):
+            facts.append(f"{len(classes):,} classes {reprlib.repr(classes)}")
+        return f"<{type(self).__name__}: {', '.join(facts)}>"
+
+    def _origin(self) -> str:
+        """Words that follow the number of samples in its `repr`, such as ``" under /data"``."""
+        return ""
 
     def parts(self) -> Sequence[Any]:
         """The sources that it takes its items from, each through a `Lookup`."""

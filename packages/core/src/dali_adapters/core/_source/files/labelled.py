@@ -57,9 +57,8 @@ class Files(BaseSource):
         path = self.path_of(index)
         return {"image": _read(path), "label": self.label_of(index), "path": path}
 
-    def __repr__(self) -> str:
-        classes = f" in {len(self.classes):,} classes" if self.classes else ""
-        return f"<{len(self):,} files{classes} under {self.root}>"
+    def _origin(self) -> str:
+        return f" under {self.root!r}"
 
     def path_of(self, index: int) -> str:
         """The absolute path of a sample. Touches no file."""
