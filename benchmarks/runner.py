@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 from tqdm import tqdm
 
-from .workloads import Contender, Workload
+from .workload import Contender, Workload
 
 Trials = dict[str, list[dict[str, float]]]
 """For each contender, its result in each round."""
