@@ -3,7 +3,7 @@
 import inspect
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -91,6 +91,15 @@ class BaseSource(ABC):
         """JSON-safe facts, beyond its length, that a saved state must agree with."""
         return {}
 
+    def stamp(self, index: int) -> str:
+        """Text that tells an item from any other, and changes when it does, without reading it.
+
+        A source of files gives the file's name, size and time, the item's place in it, and the
+        arguments that shape it. A wrapper gives `stamp_of` its part's item. A source that defines
+        no stamp is told apart by position alone, and so is cached only under its user's key.
+        """
+        return _position_stamp(self, index)
+
     def select(self, indices: NDArray[np.int64]) -> Selection | None:
         """These items as rows of columns; or None for all indices, if they are not such rows."""
         return None
@@ -123,6 +132,22 @@ def unsafe_roots(source: object) -> list[object]:
 def is_fixed(source: Any) -> bool:
     """Whether the program cannot change the items of `source`."""
     return _is_ours(source) and bool(source.is_fixed)
+
+
+def stamp_of(source: Any, index: int) -> str:
+    """The stamp of an item of any source."""
+    return source.stamp(index) if isinstance(source, BaseSource) else _position_stamp(source, index)
+
+
+def unstamped_roots(source: object) -> list[object]:
+    """The objects in `source` whose stamps do not change with their data."""
+    if not isinstance(source, BaseSource) or type(source).stamp is BaseSource.stamp:
+        return [source]
+    return [root for part in source.parts() for root in unstamped_roots(part)]
+
+
+def _position_stamp(source: Sized, index: int) -> str:
+    return f"{index} of {len(source)}"
 
 
 def _is_ours(source: object) -> bool:

@@ -70,6 +70,12 @@ class Files(BaseSource):
         position = self._position(index)
         return None if self._labels is None else self._labels[position].tolist()
 
+    def stamp(self, index: int) -> str:
+        path = self.path_of(index)
+        file = os.stat(path)  # noqa: PTH116 (Path is far slower)
+        # A copy or an archive may set the time of the last write, but not that of the last change.
+        return f"{path} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns} {self.label_of(index)}"
+
     def _position(self, index: int) -> int:
         position, count = operator.index(index), len(self)
         if not -count <= position < count:
