@@ -21,16 +21,20 @@ FRAMEWORKS = {"torch": "torch", "jax": "jax", "tf": "tensorflow", "mxnet": "mxne
 CONSTRAINTS = ROOT / "tools/constraints.txt"
 ON_X86 = platform.machine() == "x86_64"
 
+COMPILED = """
+from pathlib import Path
+from dali_adapters.core import _native
+print(*{bool(_native.library(file)) for file in Path(_native.__file__).parent.rglob("*.c")})
+"""
+
 TRAINING = """
 import sys
 from pathlib import Path
 import torch
 from PIL import Image
 from dali_adapters import core
-from dali_adapters.core._images import fused
 from dali_adapters.torch import Loader
 
-assert fused.kernel() or " avx2 " not in Path("/proc/cpuinfo").read_text()
 assert Path(core.__file__).is_relative_to(sys.prefix), core.__file__
 for name, colour in [("blue", (0, 0, 255)), ("red", (255, 0, 0))]:
     Path("photos", name).mkdir(parents=True)
@@ -77,10 +81,11 @@ class Environment:
         self.pip("uninstall", "--yes", "dali-adapters", *(f"dali-adapters-{p}" for p in PACKAGES))
         assert not list(self.folder.glob("lib/*/site-packages/dali_adapters*/**/*.py"))
 
-    def assert_works(self, elsewhere):
+    def assert_works(self, elsewhere, compiled=ON_X86):
         ours = {name for name in self.installed() if name.startswith("dali-adapters")}
         assert ours == {"dali-adapters", "dali-adapters-core", "dali-adapters-torch"}
         self.pip("check")
+        assert run(self.folder / "bin/python", "-c", COMPILED, cwd=elsewhere) == f"{compiled}\n"
         output = run(self.folder / "bin/python", "-c", TRAINING, cwd=elsewhere)
         assert output.strip() == "[[0, 0, 255], [255, 0, 0]] [0, 1]"
         report = run(self.folder / "bin/dali-adapters", "check", "photos", "--json", cwd=elsewhere)
@@ -130,7 +135,7 @@ def test_it_installs_from_a_checkout_with_no_compiler_and_runs_without_it(enviro
     checkout = copy_checkout(tmp_path / "my checkout")
     environment.install(".[torch]", cwd=checkout, CC="false")
     shutil.rmtree(checkout)
-    environment.assert_works(tmp_path)
+    environment.assert_works(tmp_path, compiled=False)
 
 
 def test_it_installs_from_a_git_url_and_again_from_pips_cache(environment, tmp_path):
@@ -189,7 +194,8 @@ def test_only_the_cores_wheel_is_tied_to_a_platform_and_none_to_a_python(wheels)
         compiled = name == "dali-adapters-core" and ON_X86
         tag = "py3-none-manylinux_2_28_x86_64" if compiled else "py3-none-any"
         assert message_from_bytes(files["WHEEL"]).get_all("Tag") == [tag]
-        assert sum(path.endswith(".so") for path in files) == compiled
+        sources = sum(path.endswith(".c") for path in files)
+        assert sum(path.endswith(".so") for path in files) == (sources if compiled else 0)
 
 
 def test_each_wheel_holds_the_licence_and_only_its_own_package(wheels):

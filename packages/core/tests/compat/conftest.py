@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dali_adapters.core._dali.dropin import device
+from dali_adapters.core._dali import availability
 from dali_adapters.core._dali.eager import operators
 
 
 @pytest.fixture(autouse=True)
 def without_gpu(monkeypatch):
     """These tests check the CPU path, also on a machine that has a GPU."""
-    monkeypatch.setattr(device, "has_gpu", lambda: False)
+    monkeypatch.setattr(availability, "has_gpu", lambda: False)
     monkeypatch.setattr(operators, "gpu_count", lambda: 0)
 
 

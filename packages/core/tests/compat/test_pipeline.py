@@ -11,8 +11,7 @@ from nvidia.dali import fn, ops, types
 from nvidia.dali.auto_aug import rand_augment
 
 from dali_adapters.core import Pipeline, pipeline_def, vision
-from dali_adapters.core._dali import internals
-from dali_adapters.core._dali.dropin import device
+from dali_adapters.core._dali import availability, internals
 
 SMALL = {"batch_size": 3, "num_threads": 1, "seed": 7}
 
@@ -123,18 +122,18 @@ def test_stock_pipelines_keep_their_devices_during_and_after_ours():
 
 
 def test_with_a_gpu_nothing_falls_back(monkeypatch):
-    monkeypatch.setattr(device, "has_gpu", lambda: True)
+    monkeypatch.setattr(availability, "has_gpu", lambda: True)
     with Pipeline(3, 1, device_id=2) as pipe:
         assert (fn.random.uniform(device="gpu").device, pipe.device_id) == ("gpu", 2)
 
 
 @pytest.mark.parametrize(("started", "count"), [(False, 3), (True, 5)])
 def test_looking_for_a_gpu_does_not_start_cuda_in_this_process(monkeypatch, started, count):
-    monkeypatch.setattr(device, "has_driver", lambda: True)
+    monkeypatch.setattr(availability, "has_driver", lambda: True)
     monkeypatch.setattr(internals.cuda, "cuda_started", lambda: started)
-    monkeypatch.setattr(device, "gpu_count", lambda: 5)
-    monkeypatch.setattr(device, "_PROBE", "print(3)")
-    assert device._count_gpus() == count
+    monkeypatch.setattr(availability, "gpu_count", lambda: 5)
+    monkeypatch.setattr(availability, "_PROBE", "print(3)")
+    assert availability._count_gpus() == count
 
 
 class Pair(NamedTuple):

@@ -19,7 +19,7 @@ from dali_adapters.core import (
     infer_stream,
     pipeline_def,
 )
-from dali_adapters.core._dali.dropin import device
+from dali_adapters.core._dali import availability
 from dali_adapters.torch import (
     DALIClassificationIterator,
     DALIGenericIterator,
@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
 
 @pytest.fixture(autouse=True)
 def without_gpu(monkeypatch):
-    monkeypatch.setattr(device, "has_gpu", lambda: False)
+    monkeypatch.setattr(availability, "has_gpu", lambda: False)
 
 
 @pipeline_def(batch_size=4, num_threads=1, device_id=0)

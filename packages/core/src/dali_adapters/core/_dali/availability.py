@@ -2,8 +2,18 @@
 
 import ctypes
 import importlib
+import logging
 import os
+import subprocess
+import sys
 from functools import cache
+
+_PROBE = """
+import ctypes
+driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(0)
+driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+print(count.value)
+"""
 
 
 def require_dali(purpose: str) -> None:
@@ -28,7 +38,7 @@ def has_driver() -> bool:
 
 @cache
 def gpu_count() -> int:
-    """The number of GPUs that DALI can use."""
+    """The number of GPUs that DALI can use. Counting them starts CUDA."""
     if not has_driver():
         return 0
     try:
@@ -37,3 +47,32 @@ def gpu_count() -> int:
         return internals.cuda.cuda_device_count()
     except (ImportError, RuntimeError):
         return 0
+
+
+@cache
+def has_gpu() -> bool:
+    """Whether a pipeline has a GPU, found out without starting CUDA. Logs a fallback once.
+
+    DALI refuses to fork the workers of a parallel external source once CUDA has started, and a
+    graph is defined, and so needs the answer, before they are forked.
+    """
+    found = _count_gpus() > 0
+    if not found:
+        logging.getLogger("dali_adapters").info(
+            'no GPU was found: "mixed" and "gpu" operators and .gpu() run on the CPU'
+        )
+    return found
+
+
+def _count_gpus() -> int:
+    if not has_driver():
+        return 0
+    from . import internals
+
+    if internals.cuda.cuda_started():
+        return gpu_count()
+    try:
+        command = [sys.executable, "-I", "-S", "-c", _PROBE]
+        return int(subprocess.run(command, capture_output=True, check=True, timeout=60).stdout)
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return gpu_count()

@@ -8,8 +8,7 @@ from typing import Any
 
 from nvidia import dali
 
-from .. import internals
-from . import device
+from .. import availability, internals
 from .feeding import Feed, owned, prepare
 from .nesting import Outputs
 
@@ -30,7 +29,7 @@ class Pipeline(internals.pipelines.HookedPipeline):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         given = _SIGNATURE.bind(self, *args, **kwargs)
-        on_cpu = not device.has_gpu()
+        on_cpu = not availability.has_gpu()
         if on_cpu:
             given.arguments.update(device_id=None, set_affinity=False)
         super().__init__(*given.args[1:], **given.kwargs)

@@ -1,0 +1,52 @@
+"""Read whole files, one at a time or by the chunk."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..._native import library
+
+_SOURCE = Path(__file__).with_name("reading.c")
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+
+# Given no content, this makes a `bytes` object for C to fill. `bytes(n)` would first zero it.
+_unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
+)
+
+
+def read_file(path: str) -> bytes:
+    """The content of a file."""
+    # Four system calls. Path.read_bytes makes eight, and gives up the GIL for most of them.
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        size = os.fstat(descriptor).st_size
+        data = os.read(descriptor, size + 1)
+        if len(data) != size:
+            # A network file system may give less than was asked for, or a stale size.
+            data += b"".join(iter(lambda: os.read(descriptor, 1 << 20), b""))
+        return data
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def read_files(paths: Sequence[bytes]) -> list[bytes]:
+    """The content of each file, given its path as the system encodes it."""
+    compiled = library(_SOURCE)
+    if compiled is None:
+        return [read_file(os.fsdecode(path)) for path in paths]
+    count = len(paths)
+    names, buffers = (ctypes.c_char_p * count)(), (ctypes.c_char_p * count)()
+    sizes = (ctypes.c_int64 * count)()
+    names[:] = paths
+    compiled.measure(names, ctypes.c_int64(count), sizes)
+    buffers[:] = files = [_unfilled_bytes(None, size) if size > 0 else b"" for size in sizes[:]]
+    compiled.fill(names, ctypes.c_int64(count), sizes, buffers)
+    return [
+        data if size > 0 else read_file(os.fsdecode(path))
+        for path, data, size in zip(paths, files, sizes[:], strict=True)
+    ]

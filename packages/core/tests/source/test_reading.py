@@ -1,0 +1,57 @@
+"""Files that are read by the chunk arrive as those that are read one by one."""
+
+import os
+import sysconfig
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from dali_adapters.core._source.files import reading
+from dali_adapters.core._source.files.reading import read_files
+
+compiled = pytest.mark.skipif(
+    sysconfig.get_platform() != "linux-x86_64", reason="nothing is compiled on this platform"
+)
+
+
+@pytest.fixture
+def files(tmp_path):
+    contents = [b"", b"a", b"b", os.urandom(300_000)]
+    paths = [tmp_path / f"{number} é" for number in range(len(contents))]
+    for path, data in zip(paths, contents, strict=True):
+        path.write_bytes(data)
+    return list(map(os.fsencode, paths)), contents
+
+
+@pytest.mark.parametrize("built", [True, False])
+def test_each_file_arrives_whole_and_is_closed(files, built, monkeypatch, tmp_path):
+    if not built:
+        monkeypatch.setattr(reading, "library", lambda source: None)
+    before = psutil.Process().num_fds()
+    assert read_files(files[0]) == files[1]
+    for path, error in [(tmp_path / "none", FileNotFoundError), (tmp_path, IsADirectoryError)]:
+        with pytest.raises(error) as caught:
+            read_files([*files[0], os.fsencode(path)])
+        assert caught.value.filename == str(path)
+    assert psutil.Process().num_fds() == before
+
+
+@compiled
+def test_ordinary_files_are_not_read_one_by_one(files, monkeypatch):
+    monkeypatch.delattr(reading, "read_file")
+    assert read_files(files[0][1:]) == files[1][1:]
+
+
+@compiled
+@pytest.mark.parametrize("error", [-1, 1])
+def test_a_stale_size_loses_and_adds_nothing(files, monkeypatch, error):
+    real = reading.library(reading._SOURCE)
+
+    def measure(names, count, sizes):
+        real.measure(names, count, sizes)
+        sizes[0] += error
+
+    stale = SimpleNamespace(measure=measure, fill=real.fill)
+    monkeypatch.setattr(reading, "library", lambda source: stale)
+    assert read_files(files[0][-1:]) == files[1][-1:]
