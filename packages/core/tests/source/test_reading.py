@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from dali_adapters.core import file_list
 from dali_adapters.core._source.files import reading
 from dali_adapters.core._source.files.reading import read_files
 
@@ -21,7 +22,7 @@ def files(tmp_path):
     paths = [tmp_path / f"{number} é" for number in range(len(contents))]
     for path, data in zip(paths, contents, strict=True):
         path.write_bytes(data)
-    return list(map(os.fsencode, paths)), contents
+    return list(map(str, paths)), contents
 
 
 @pytest.mark.parametrize("built", [True, False])
@@ -32,7 +33,7 @@ def test_each_file_arrives_whole_and_is_closed(files, built, monkeypatch, tmp_pa
     assert read_files(files[0]) == files[1]
     for path, error in [(tmp_path / "none", FileNotFoundError), (tmp_path, IsADirectoryError)]:
         with pytest.raises(error) as caught:
-            read_files([*files[0], os.fsencode(path)])
+            read_files([*files[0], str(path)])
         assert caught.value.filename == str(path)
     assert psutil.Process().num_fds() == before
 
@@ -55,3 +56,17 @@ def test_a_stale_size_loses_and_adds_nothing(files, monkeypatch, error):
     stale = SimpleNamespace(measure=measure, fill=real.fill)
     monkeypatch.setattr(reading, "library", lambda source: stale)
     assert read_files(files[0][-1:]) == files[1][-1:]
+
+
+@pytest.mark.parametrize("labels", [["", ""], [" 4", " 5"], [" 1 2", " 3"]])
+def test_a_source_gives_the_same_samples_by_the_chunk(tmp_path, labels):
+    names = ["é.jpg", tmp_path / "absolute.jpg"]
+    for name in names:
+        (tmp_path / name).write_bytes(os.fsencode(name))
+    rows = "".join(f"{name}{label}\n" for name, label in zip(names, labels, strict=True))
+    (tmp_path / "list.txt").write_text(rows, "utf-8")
+    source = file_list(tmp_path / "list.txt")
+    assert source.__getitems__([1, 0, -1]) == [source[1], source[0], source[1]]
+    assert source.__getitems__([]) == []
+    with pytest.raises(IndexError):
+        source.__getitems__([2])

@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..contract import BaseSource
-
-_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+from .reading import read_file, read_files
 
 
 class Runs:
@@ -25,6 +24,11 @@ class Runs:
 
     def __getitem__(self, row: int) -> NDArray[Any]:
         return self._values[self._bounds[row] : self._bounds[row + 1]]
+
+    def joined(self, rows: list[int]) -> bytes:
+        """The bytes of these rows, one after another."""
+        values, bounds = self._values.data, self._bounds.data
+        return b"".join([values[bounds[row] : bounds[row + 1]] for row in rows])
 
 
 class Files(BaseSource):
@@ -55,7 +59,19 @@ class Files(BaseSource):
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         path = self.path_of(index)
-        return {"image": _read(path), "label": self.label_of(index), "path": path}
+        return {"image": read_file(path), "label": self.label_of(index), "path": path}
+
+    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        rows = list(map(range(len(self)).__getitem__, indices))
+        paths, labels = self._paths(rows), self._labels
+        if isinstance(labels, np.ndarray):
+            values = labels[rows].tolist()
+        else:
+            values = list(map(self.label_of, rows))
+        return [
+            {"image": data, "label": label, "path": path}
+            for data, label, path in zip(read_files(paths), values, paths, strict=True)
+        ]
 
     def _origin(self) -> str:
         return f" under {self.root!r}"
@@ -76,25 +92,16 @@ class Files(BaseSource):
         # A copy or an archive may set the time of the last write, but not that of the last change.
         return f"{path} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns} {self.label_of(index)}"
 
+    def _paths(self, rows: list[int]) -> list[str]:
+        """`path_of` for many rows, at a fraction of its cost for each."""
+        names = os.fsdecode(self._names.joined(rows)).split("\0")[:-1]
+        if os.sep != "/":
+            return [os.path.join(self.root, name) for name in names]  # noqa: PTH118
+        folder = os.path.join(self.root, "")  # noqa: PTH118
+        return [name if name[:1] == "/" else folder + name for name in names]
+
     def _position(self, index: int) -> int:
         position, count = operator.index(index), len(self)
         if not -count <= position < count:
             raise IndexError(f"index {position} is out of range for {count} files")
         return position % count
-
-
-def _read(path: str) -> bytes:
-    # Four system calls. Path.read_bytes makes eight, and gives up the GIL for most of them.
-    descriptor = os.open(path, _READ_FLAGS)
-    try:
-        size = os.fstat(descriptor).st_size
-        data = os.read(descriptor, size + 1)
-        if len(data) != size:
-            # A network file system may give less than was asked for, or a stale size.
-            data += b"".join(iter(lambda: os.read(descriptor, 1 << 20), b""))
-        return data
-    except OSError as error:
-        error.filename = path
-        raise
-    finally:
-        os.close(descriptor)

@@ -34,19 +34,19 @@ def read_file(path: str) -> bytes:
         os.close(descriptor)
 
 
-def read_files(paths: Sequence[bytes]) -> list[bytes]:
-    """The content of each file, given its path as the system encodes it."""
+def read_files(paths: Sequence[str]) -> list[bytes]:
+    """The content of each file. No path may hold a zero byte."""
     compiled = library(_SOURCE)
-    if compiled is None:
-        return [read_file(os.fsdecode(path)) for path in paths]
+    if compiled is None or not paths:
+        return list(map(read_file, paths))
     count = len(paths)
     names, buffers = (ctypes.c_char_p * count)(), (ctypes.c_char_p * count)()
     sizes = (ctypes.c_int64 * count)()
-    names[:] = paths
+    names[:] = os.fsencode("\0".join(paths)).split(b"\0")
     compiled.measure(names, ctypes.c_int64(count), sizes)
     buffers[:] = files = [_unfilled_bytes(None, size) if size > 0 else b"" for size in sizes[:]]
     compiled.fill(names, ctypes.c_int64(count), sizes, buffers)
     return [
-        data if size > 0 else read_file(os.fsdecode(path))
+        data if size > 0 else read_file(path)
         for path, data, size in zip(paths, files, sizes[:], strict=True)
     ]
