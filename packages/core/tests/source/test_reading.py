@@ -58,7 +58,7 @@ def test_a_stale_size_loses_and_adds_nothing(files, monkeypatch, error):
     assert read_files(files[0][-1:]) == files[1][-1:]
 
 
-@pytest.mark.parametrize("labels", [["", ""], [" 4", " 5"], [" 1 2", " 3"]])
+@pytest.mark.parametrize("labels", [["", ""], [" 4", " 5"], [" 1 2", " 3 4"]])
 def test_a_source_gives_the_same_samples_by_the_chunk(tmp_path, labels):
     names = ["é.jpg", tmp_path / "absolute.jpg"]
     for name in names:
