@@ -10,11 +10,12 @@ from ._arrays.streams import infer_stream
 from ._collate.batch import Padded
 from ._dali.availability import require_dali
 from ._dali.dropin.iterator import LastBatchPolicy
-from ._errors import SampleError, Skipped
+from ._errors import SampleError, ShardError, Skipped
 from ._limits import limits
 from ._loader.delivery import BatchInfo
 from ._loader.loader import Loader
 from ._moved import register_aliases
+from ._order.blocks import Blocks
 from ._preview import preview
 from ._source.columns import columns
 from ._source.contract import Source
@@ -30,11 +31,13 @@ if TYPE_CHECKING:
 __all__ = [
     "ArrayInfo",
     "BatchInfo",
+    "Blocks",
     "LastBatchPolicy",
     "Loader",
     "Padded",
     "Pipeline",
     "SampleError",
+    "ShardError",
     "Skipped",
     "Source",
     "Stats",

@@ -40,6 +40,10 @@ class SampleError(Exception):
         return SampleError, self.args[:1], self.__dict__
 
 
+class ShardError(OSError):
+    """A shard is missing, cut, changed or out of reach. `max_errors` does not skip that."""
+
+
 class GraphFailure(Exception):
     """The graph failed on some batch. The loader goes on to find the sample that is to blame."""
 

@@ -13,5 +13,11 @@ class Limits:
     max_depth: int = 32
     """The most levels that the containers of a sample may nest."""
 
+    max_record_bytes: int = 2**28
+    """The most bytes in one sample of a shard, as stored and as unpacked."""
+
+    max_unpacked_bytes: int = 2**35
+    """The most bytes that a compressed shard or a row group may unpack to."""
+
 
 limits = Limits()

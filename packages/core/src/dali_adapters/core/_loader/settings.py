@@ -39,7 +39,7 @@ class Settings:
     """Turns what would be yielded into what is. Sees native tensors, on the caller's thread."""
 
     shuffle: Shuffle = False
-    """True for a whole permutation in each epoch; an int for a buffer of that size."""
+    """True for a whole permutation in each epoch; an int for a buffer of that size; or `Blocks`."""
 
     seed: int = 0
     """Decides the order and the augmentation. The same on every rank."""

@@ -1,5 +1,6 @@
 """The one place that chooses an order."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from .._source.indexed import Indexed
 from .._source.libraries import is_known_whole
 from .._source.passes import is_iterable
 from .._source.stream import Stream
+from .blocks import Blocked, Blocks
 from .contract import Order
 from .indexed import Sequential, Whole, Window
 from .ranks import Shard, find_ranks
@@ -16,7 +18,7 @@ from .sampler import Sampled, Sampler
 from .schedule import LastBatch, Schedule
 from .stream import Streamed
 
-Shuffle = bool | int
+Shuffle = bool | int | Blocks
 SamplerLike = Iterable[int] | Callable[[int], Iterable[int]]
 
 
@@ -35,11 +37,13 @@ class OrderSettings(Protocol):
     def last_batch(self) -> LastBatch: ...
     @property
     def shard(self) -> Shard | None: ...
+    @property
+    def processes(self) -> bool: ...
 
 
 def checked_shuffle(shuffle: object) -> Shuffle:
     """The argument `shuffle` in its normal form."""
-    if isinstance(shuffle, bool):
+    if isinstance(shuffle, (bool, Blocks)):
         return shuffle
     return integer("shuffle, if not True or False, is a buffer size and", shuffle, 0) or False
 
@@ -49,6 +53,7 @@ class Orders:
 
     def __init__(self, source: Indexed | Stream, settings: OrderSettings) -> None:
         _check(source, settings)
+        _warn_of_thrashing(source, settings)
         self._source = source
         self._sampler = None if settings.sampler is None else Sampler(settings.sampler)
 
@@ -57,12 +62,19 @@ class Orders:
         source, shuffle = self._source, settings.shuffle
         common = self._schedule(settings, adapter), settings.seed
         if isinstance(source, Stream):
+            assert not isinstance(shuffle, Blocks)
             return Streamed(*common, source, int(shuffle))
         if self._sampler:
             return Sampled(*common, source, self._sampler)
         if shuffle is True:
             return Whole(*common, source)
-        return Window(*common, source, shuffle) if shuffle else Sequential(*common, source)
+        # What is fetched ahead is looked up in this process, which users' sources must not be.
+        ahead = source.fetches_ahead and (source.is_fixed or not settings.processes)
+        if isinstance(shuffle, Blocks):
+            return Blocked(*common, source, shuffle, ahead=ahead)
+        if shuffle:
+            return Window(*common, source, shuffle)
+        return Sequential(*common, source, ahead=ahead)
 
     def for_peeking(self, settings: OrderSettings, adapter: Adapter) -> Order:
         """The source's first samples, which leaves a stream and a sampler untouched."""
@@ -88,18 +100,36 @@ class Orders:
 
 
 def _check(source: Indexed | Stream, settings: OrderSettings) -> None:
-    sampler = settings.sampler
+    sampler, shuffle = settings.sampler, settings.shuffle
     if sampler is not None and not (is_iterable(sampler) or callable(sampler)):
         raise TypeError(
             "sampler must be an iterable of indices, or a function from the epoch to one, "
             f"not {sampler!r}"
         )
-    if sampler is not None and settings.shuffle:
+    if sampler is not None and shuffle:
         raise ValueError("`sampler` and `shuffle` both set the order; pass only one")
-    if isinstance(source, Stream) and settings.shuffle is True:
+    if isinstance(source, Stream) and (shuffle is True or isinstance(shuffle, Blocks)):
         raise ValueError(
-            "shuffle=True needs a source with len() and indexing; for a stream, pass the size "
-            "of a buffer, such as shuffle=10_000"
+            f"shuffle={shuffle} needs a source with len() and indexing; for a stream, pass the "
+            "size of a buffer, such as shuffle=10_000"
         )
     if isinstance(source, Stream) and sampler is not None:
         raise ValueError("`sampler` needs a source with len() and indexing, but this is a stream")
+
+
+def _warn_of_thrashing(source: Indexed | Stream, settings: OrderSettings) -> None:
+    if isinstance(source, Stream) or (room := source.room) is None:
+        return
+    if isinstance(shuffle := settings.shuffle, Blocks):
+        suits = 4 * shuffle.size >= room.samples and shuffle.lanes <= room.pieces
+    else:
+        scattered = shuffle is True or settings.sampler is not None
+        suits = not scattered and shuffle <= room.samples * room.pieces
+    if not suits:
+        advice = Blocks(room.samples, max(room.pieces // 2, 1))  # A block may lie across two.
+        warnings.warn(
+            f"the cache has room for only {room.pieces:,} of the source's compressed shards or "
+            "row groups, so this order will unpack each of them many times in an epoch. Raise "
+            f"cache_limit, or pass shuffle={advice}",
+            stacklevel=2,
+        )

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,8 @@ class Permutation(Order):
     """Each index of the source once, by a pure function of the seed, the epoch and the position."""
 
     source: Indexed
+    ahead: bool = field(default=False, kw_only=True)
+    """Whether to have the source fetch items before they are read."""
 
     is_pure = True
 
@@ -31,9 +33,19 @@ class Permutation(Order):
         """The indices at `positions` of an epoch, whose randomness is `key`."""
 
     def steps(self, start: Cursor) -> Iterator[Step]:
-        length, key = self.source.length(), derive_key(self.seed, start.epoch, "order")
-        index_at = partial(self.indices_at, length=length, key=key)
-        return indexed_steps(self.schedule, start, length, index_at)
+        length = self.source.length()
+        index_at = partial(self.indices_at, length=length, key=self.key_of(start.epoch))
+        steps = indexed_steps(self.schedule, start, length, index_at)
+        return self.fetching(steps, start) if self.ahead else steps
+
+    def key_of(self, epoch: int) -> int:
+        """The randomness of an epoch."""
+        return derive_key(self.seed, epoch, "order")
+
+    def fetching(self, steps: Iterator[Step], start: Cursor) -> Iterator[Step]:
+        """`steps`, each with a hold on its items, which the source is asked for together."""
+        for step in steps:
+            yield step._replace(held=self.source.fetch_ahead(step.indices, step.epoch))
 
     def step_count(self, start: Cursor) -> int:
         return self.schedule.step_count(self.source.length() - start.position)

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 LastBatch = Literal["partial", "drop", "pad"]
 
 
@@ -75,6 +78,18 @@ class Schedule:
         while share := self.share(position, length - position):
             yield share
             position = share.end
+
+    def takes(self, positions: NDArray[np.int64], start: int, length: int) -> NDArray[np.bool_]:
+        """Which of `positions` fall to this rank, in the steps from `start` on."""
+        full = self.batch_size * self.takers
+        # Only the last two steps can be uneven.
+        even_end = start + max(self.step_count(length - start) - 2, 0) * full
+        turn = (positions - start) // self.batch_size % self.takers
+        own = turn == (0 if self.presharded else self.rank)
+        taken: NDArray[np.bool_] = own & (start <= positions) & (positions < even_end)
+        for share in self.shares(even_end, length):
+            taken |= (share.first <= positions) & (positions < share.first + share.count)
+        return taken
 
     def global_position(self, share: Share) -> int:
         """The position of the share's first sample among the samples of all ranks."""

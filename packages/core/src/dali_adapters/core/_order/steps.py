@@ -37,6 +37,9 @@ class Step(NamedTuple):
     epoch_steps: int | None = None
     """How many steps its whole epoch has, if asking the order again might give another answer."""
 
+    held: Sequence[object] = ()
+    """Keeps at hand the items that the source has fetched ahead."""
+
     @property
     def next_cursor(self) -> Cursor:
         """Where the run stands once this step is delivered."""

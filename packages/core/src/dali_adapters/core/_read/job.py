@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
+from .._errors import ShardError
 from .._source.lookup import ContractError, Lookup
 from .randomness import UserFunction
 
@@ -52,7 +53,7 @@ class Job:
         if chunk.items is None and self._lookup and self.reads_batches:
             try:
                 return chunk._replace(items=self._lookup.many(chunk.indices))
-            except (ContractError, CancelledError):
+            except (ContractError, ShardError, CancelledError):
                 raise
             except Exception:
                 pass  # One by one, the failure is traced to its sample.
@@ -79,7 +80,7 @@ class Job:
                     samples.append(item)
                 else:
                     samples.append(read(item, chunk.epoch, position))
-            except ContractError:
+            except (ContractError, ShardError):
                 raise
             except Exception as error:
                 samples.append(Failure(error, item))

@@ -68,6 +68,8 @@ class Reader:
         if not self.threads.processes and (self._is_quick() or not workers.size):
             return Deferred(partial(self._read, job, found, range(len(chunk.indices))))
         parts = chunks(len(chunk.indices), workers.size, _LARGEST_CHUNK)
+        if self.threads.processes and step.held:  # The items are at hand in this process alone.
+            found = workers.submit(partial(job.look_up, chunk, self._check_running))
         return _Joined([workers.submit(partial(self._read, job, found, rows)) for rows in parts])
 
     def _job_of(self, epoch: int) -> Job:

@@ -4,7 +4,7 @@ import inspect
 import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence, Sized
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +40,16 @@ class Source(Protocol[T_co]):
 
     def __getitem__(self, index: int, /) -> T_co:
         """The item at an index from 0 to ``len - 1``."""
+
+
+class Room(NamedTuple):
+    """How much of a source the cache can hold unpacked, where that is not all of it."""
+
+    pieces: int
+    """How many of its compressed shards or row groups."""
+
+    samples: int
+    """The samples in a typical one."""
 
 
 class BaseSource(ABC):
@@ -82,6 +92,24 @@ class BaseSource(ABC):
     def readers(self) -> int:
         """How many reads it wants in flight, if that is more than there are CPUs."""
         return max((part.readers for part in self.parts() if _is_ours(part)), default=0)
+
+    @property
+    def room(self) -> Room | None:
+        """If set, an order that jumps about has it unpack the same pieces over and over."""
+        return min(filter(None, (p.room for p in self.parts() if _is_ours(p))), default=None)
+
+    @property
+    def fetches_ahead(self) -> bool:
+        """Whether it gains from `fetch_ahead`. A wrapper that forwards that says so itself."""
+        return False
+
+    def fetch_ahead(self, indices: NDArray[np.int64]) -> Sequence[object]:
+        """Start to fetch these items, neighbours together, and give a hold on each at once.
+
+        An item stays at hand for as long as its hold lives. Indices may repeat, and come in any
+        order. Only the loader's process gains from it.
+        """
+        return [None] * len(indices)
 
     def at_epoch(self, epoch: int) -> "BaseSource":
         """The source that `epoch` reads. It has the same length, and this one stays as it is."""

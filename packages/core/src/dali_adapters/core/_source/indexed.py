@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._errors import path_in
-from .contract import BaseSource, is_fixed, unsafe_roots
+from .contract import BaseSource, Room, is_fixed, unsafe_roots
 from .epochs import EpochSetter
 from .fingerprint import fingerprint
 from .selection import Selection
@@ -52,6 +52,21 @@ class Indexed:
     def readers(self) -> int:
         """How many reads it wants in flight, or 0."""
         return 0 if self._ours is None else self._ours.readers
+
+    @property
+    def room(self) -> Room | None:
+        """How much of it the cache can hold unpacked, where that is not all."""
+        return None if self._ours is None else self._ours.room
+
+    @property
+    def fetches_ahead(self) -> bool:
+        """Whether it gains from `fetch_ahead`."""
+        return self._ours is not None and self._ours.fetches_ahead
+
+    def fetch_ahead(self, indices: NDArray[np.int64], epoch: int) -> Sequence[object]:
+        """Have it start to fetch these items, and give a hold on each."""
+        assert self._ours is not None
+        return self._ours.at_epoch(epoch).fetch_ahead(indices)
 
     def announce(self, epoch: int) -> None:
         """Tell the source that `epoch` begins."""
