@@ -192,3 +192,18 @@ def test_doctor_tells_usable_from_missing_from_broken(tmp_path):
     assert report["numpy"] == {"status": "ok", "detail": f"{np.__version__}, on the CPU"}
     assert [report[name]["status"] for name in ["dali", "gpu"]] == ["ok", "missing"]
     assert 'pip install "dali-adapters[mxnet]"' in report["mxnet"]["detail"]
+
+
+@pytest.mark.parametrize("relative", [False, True])
+def test_a_name_that_looks_like_an_argument_is_printed_as_it_is(
+    run, tmp_path, monkeypatch, relative
+):
+    monkeypatch.chdir(tmp_path)
+    table = Path("my root=x.csv") if relative else tmp_path / "my root=x.csv"
+    assert f"no folder or file {table};" in run("check", table)[2]
+    table.write_text("file,label\nthe encoding=y.jpg,0\n")
+    err = run("check", table)[2]
+    assert "my root=x.csv names files" in err
+    assert "the encoding=y.jpg; pass --root, the folder" in err
+    table.write_text("file,label\na.jpg,0\nno root=z,1\n")
+    assert "'no root=z' is neither" in run("check", table)[2]

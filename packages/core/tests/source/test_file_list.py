@@ -103,6 +103,14 @@ def test_labels_keep_their_value_and_type(load, cells, options, expected):
     assert repr(labels(source)) == repr(expected)
 
 
+@pytest.mark.parametrize("heading", ["weight", "Score", "photographer"])
+def test_a_label_column_that_is_not_headed_as_one_is_named_in_a_warning(load, heading):
+    table = f"id,path,{heading}\n7,a.jpg,0.5\n8,b.jpg,2\n"
+    with pytest.warns(UserWarning, match=f"the column '{heading}' gives the labels"):
+        assert labels(load(table)) == [0.5, 2]
+    assert labels(load(table, label_column=heading)) == [0.5, 2]
+
+
 def test_words_become_sorted_classes(load):
     source = load(f"a.jpg dog\nb.jpg chaté\nc.jpg {unicodedata.normalize('NFD', 'chaté')}\n")
     assert (source.classes, labels(source)) == (["chaté", "dog"], [1, 0, 0])

@@ -8,12 +8,17 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from .._errors import SampleError
 from . import bench, check, doctor, preview
 
 _COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench}
 _FOUND_FAULTS, _COULD_NOT_RUN, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+
+_KEYWORD = r"(?<= )([a-z_]+)=(?=([\w\"']?))"
+_QUOTED = r"""(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+_PATH = r"/.*?(?=[;:] |\n|$)"  # It may hold spaces, so it is taken to reach the clause's end.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,11 +61,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _with_flags(message: str, arguments: argparse.Namespace) -> str:
-    """The library's messages name keyword arguments, which here are flags."""
+    """The library's messages name keyword arguments, which here are flags. Names stay as is."""
 
     def flag(match: re.Match[str]) -> str:
         if match[1] not in vars(arguments):
             return match[0]
-        return f"--{match[1].replace('_', '-')}{' ' if match[2] else ''}{match[2]}"
+        return f"--{match[1].replace('_', '-')}{' ' if match[2] else ''}"
 
-    return re.sub(r"(?<= )([a-z_]+)=([\w\"']?)", flag, message)
+    given = [re.escape(str(value)) for value in vars(arguments).values() if isinstance(value, Path)]
+    return re.sub("|".join([_KEYWORD, _QUOTED, _PATH, *given]), flag, message)

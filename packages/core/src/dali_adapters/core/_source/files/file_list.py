@@ -76,8 +76,8 @@ def file_list(
         )
     except ListError as error:
         raise ListError(f"{file}: {error}") from None
-    if text.doubt:
-        warnings.warn(f"{file}: {text.doubt}", stacklevel=2)
+    for remark in filter(None, (text.doubt, labels.doubt)):
+        warnings.warn(f"{file}: {remark}", stacklevel=2)
 
     names = bytearray()
     for cell in written:

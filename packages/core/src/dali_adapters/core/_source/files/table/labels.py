@@ -27,6 +27,8 @@ class Labels(NamedTuple):
 
     values: NDArray[Any] | Runs | None
     classes: list[str]
+    doubt: str | None = None
+    """A warning, if their column was a guess."""
 
 
 class LabelCells:

@@ -16,6 +16,7 @@ Column = int | str
 _PATH = re.compile(r"(image|img|photo|picture|file|rel|relative|full|f)*(path|name|file|id)?s?")
 _LABEL = re.compile(r"(label|class|target|category|classes)s?(id|idx|index|name)?")
 _NUMBERED_LABEL = re.compile(r"(label|class|target)\d*")
+_ALSO_A_LABEL = re.compile(r"y|tags?|klasse|classe|clase|kategorie|cat[eé]gor[ií][ae]|etiqueta")
 _ROW_NUMBER = re.compile(r"(unnamed\d*|index|idx|row|no|nr)?")
 _NOT_A_LABEL = re.compile(
     r"(image|img|file)?(id|width|height|size|bytes|split|fold|subset|set|notes?|comments?|date|"
@@ -33,6 +34,8 @@ class Layout:
     width: int
     path: int
     labels: tuple[int, ...]
+    doubt: str | None
+    """A warning, if nothing but the lack of another column made one the label."""
 
 
 def find_layout(
@@ -72,6 +75,7 @@ def find_layout(
         if column not in (path, *with_files)
         and (any(row.cell(column) for row in data) or (header and header.cell(column)))
     ]
+    doubt = None
     if label_columns is not None:
         labels = [_resolve("label_column", column, names, data) for column in label_columns]
         width = len(names) or max(row.width for row in data)
@@ -81,7 +85,18 @@ def find_layout(
         labels = _guess_unnamed([c for c in others if names[c]], path, data, may_be_index=False)
     else:
         labels = _guess_named(others, header)
-    return Layout(data[0].line, header, width, path, tuple(labels))
+        doubt = _doubt(header.cell(labels[0])) if len(labels) == 1 else None
+    return Layout(data[0].line, header, width, path, tuple(labels), doubt)
+
+
+def _doubt(heading: str) -> str | None:
+    key = _key(heading)
+    if not key or any(words.fullmatch(key) for words in (_LABEL, _NUMBERED_LABEL, _ALSO_A_LABEL)):
+        return None
+    return (
+        f"the column {some([heading])} gives the labels, as no heading says label; pass "
+        f"label_column={heading!r} to confirm that, or [] for no labels"
+    )
 
 
 def _key(heading: str) -> str:

@@ -50,7 +50,10 @@ def parse(text: str, exists: Exists, options: Options) -> tuple[list[str], Label
             raise _wrong_width(row, layout)
         paths.append(path)
         labels.add([row.cell(column) for column in layout.labels], row.line)
-    return paths, labels.read(options.classes, options.decimal, dialect.separator)
+    found = labels.read(options.classes, options.decimal, dialect.separator)
+    # Given classes say that there are labels, and every cell has been found among them.
+    is_sure = found.values is None or options.classes is not None
+    return paths, found if is_sure else found._replace(doubt=layout.doubt)
 
 
 def _repeats_header(row: Row, layout: Layout) -> bool:
