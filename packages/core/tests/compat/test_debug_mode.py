@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from nvidia.dali import fn, ops, types
 from nvidia.dali.auto_aug import trivial_augment
-from nvidia.dali.tensors import TensorListCPU
+from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
-from dali_adapters.core import external_source, pipeline_def, vision
+from dali_adapters.core import Loader, external_source, pipeline_def, vision
 
 SMALL = {"batch_size": 4, "num_threads": 1, "device_id": 0, "seed": 2**33 + 11}
 ROWS = [np.full((3, 3, 1), i, np.uint8) + np.eye(3, dtype=np.uint8)[..., None] for i in range(9)]
@@ -146,3 +146,48 @@ def test_what_debug_mode_cannot_do_is_refused():
         factory(enable_checkpointing=True)
     with pytest.raises(RuntimeError, match="no fixed graph"):
         factory().serialize()
+
+
+def test_a_shape_is_a_node_that_also_reads_as_dalis_list_of_shapes(values):
+    rows = [np.zeros((n, 5), np.uint8) for n in (1, 2, 3, 4)]
+    listed = TensorListCPU([TensorCPU(row) for row in rows]).shape()
+
+    def graph(debugging):
+        shapes = external_source(lambda: rows).shape()
+        if debugging:
+            assert shapes == listed == list(shapes) and shapes != listed[1:]
+            assert len(shapes) == 4 and (4, 5) in shapes and str(shapes) == str(listed)
+            assert shapes[1] == (2, 5) and shapes[3] == shapes[-1] == (4, 5)
+            assert shapes[:2] == listed[:2] and np.array(shapes).shape == (4, 2)
+            height, width = shapes[0]
+            assert (height, width, shapes[1][0]) == (1, 5, 2)
+        return (
+            shapes,
+            shapes[0] * shapes[-1],
+            fn.stack(shapes[:1], shapes[1:]),
+            shapes == 5,
+            shapes[:],
+        )
+
+    expected, got = (pipeline_def(graph, **SMALL)(d, debug=d).run() for d in (False, True))
+    assert values(got[1]) == [5, 10, 15, 20]
+    assert list(map(values, got)) == list(map(values, expected))
+
+
+def test_a_shape_reads_as_a_list_in_a_branch_and_in_a_loader(values):
+    seen = []
+
+    rows = [np.zeros(n, np.int32) for n in (1, 2, 1, 3)]
+
+    def graph():
+        x = external_source([rows])
+        if x.shape()[0] > 1:
+            seen.append(list(x.shape()))
+            x = x + 1
+        return x
+
+    define = pipeline_def(graph, enable_conditionals=True)
+    assert values(define(**SMALL, debug=True).run()[0]) == [[0], [1, 1], [0], [1, 1, 1]]
+    assert seen[-1] == [(2,), (3,)]
+    list(Loader(rows, batch_size=4, graph=lambda x: seen.append(x.shape()) or x, debug=True))
+    assert seen[-1] == [(1,), (2,), (1,), (3,)]

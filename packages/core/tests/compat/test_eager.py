@@ -45,6 +45,15 @@ def same(got, expected):
         ("pad", {"align": [8], "axes": [0]}),
         ("shapes", {}),
         ("permute_batch", {"indices": [2, 0, 0]}),
+        ("coord_transform", {"M": [1, 0, 0, 0, 2, 0, 0, 1, 1]}),
+        ("coord_transform", {"M": (1, 0, 0, 0, 2, 0), "T": np.float32([1, 2])}),
+        ("coord_transform", {"MT": list(range(12)), "dtype": types.UINT8}),
+        ("coord_transform", {"M": [2], "T": 1}),
+        ("warp_affine", {"matrix": [1, 0.5, 0, 0, 1, 1], "size": [5, 6], "fill_value": None}),
+        ("experimental.warp_perspective", {"matrix": [1, 0.5, 0, 0, 1, 1, 0, 0, 1]}),
+        ("resize", {"size": [np.int64(5)], "device": "cpu"}),
+        ("reshape", {"shape": -1}),
+        ("normalize", {"mean": 3, "stddev": 2}),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -53,6 +62,20 @@ def test_eager_results_equal_the_pipelines(name, arguments):
     expected = in_a_pipeline(lambda x: stock(x, **arguments))
     for _ in range(2):
         same(ours(TensorListCPU(IMAGES, "HWC"), **arguments), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("image_crop", {"crop_w": 4, "crop_h": 5, "crop_pos_x": 0}),
+        ("image_crop", {"crop": [4, 6]}),
+        ("image_slice", {"start": 1, "shape": [3], "axes": 0}),
+    ],
+)
+def test_a_decoder_takes_constants_as_a_pipeline_does(name, arguments, jpegs):
+    files = [np.fromfile(path, np.uint8) for path in jpegs["files"]]
+    expected = in_a_pipeline(lambda x: getattr(fn.decoders, name)(x, **arguments), files, None)
+    same(getattr(eager.decoders, name)(files, **arguments), expected)
 
 
 def test_every_stateless_operator_of_dali_is_there():

@@ -241,3 +241,43 @@ def test_a_bad_source_gets_a_clear_error(arguments, message):
 def test_an_operator_on_a_string_field_is_an_error_and_not_garbage():
     with pytest.raises(TypeError, match="holds strings"):
         iterate(lambda: fn.cast(external_source(BATCHES).filename, dtype=types.FLOAT))
+
+
+class Late:
+    """Its data is set after the graph is defined."""
+
+    def by_batch(self):
+        return self.data
+
+    def by_sample(self, info):
+        return self.data[info.idx_in_batch]
+
+    def generate(self):
+        yield self.data
+
+
+@pytest.mark.parametrize("method", ["by_batch", "by_sample", "generate"])
+def test_a_source_that_is_not_ready_is_told_of_the_early_read_and_both_remedies_work(method):
+    batch = method != "by_sample"
+    with pytest.raises(AttributeError, match=r"'data'.*reads the first item early.*fn\.external_s"):
+        iterate(lambda: external_source(getattr(Late(), method), batch=batch))
+    for define, options in [(fn.external_source, {}), (external_source, {"dtype": types.INT64})]:
+        late = Late()
+        with Pipeline(4, 1, prefetch_queue_depth=1) as pipe:
+            pipe.set_outputs(define(getattr(late, method), batch=batch, **options))
+        late.data = [np.array(i) for i in range(4)]
+        assert pipe.run()[0].as_array().tolist() == [0, 1, 2, 3]
+
+
+def test_the_early_read_is_named_for_an_empty_source_and_any_error():
+    for source in ([], lambda: b"\xff".decode()):
+        with pytest.raises((ValueError, RuntimeError), match="reads the first item early"):
+            iterate(lambda source=source: external_source(source))
+
+
+def test_a_list_that_is_reordered_after_the_graph_is_defined_gives_each_sample_once():
+    numbers = list(range(4))
+    with Pipeline(4, 1) as pipe:
+        pipe.set_outputs(external_source(numbers, batch=False))
+    numbers.reverse()
+    assert pipe.run()[0].as_array().tolist() == [3, 2, 1, 0]

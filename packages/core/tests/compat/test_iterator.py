@@ -1,13 +1,17 @@
 import itertools
 import json
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from nvidia import dali
 from nvidia.dali import fn, types
+from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from dali_adapters.core import LastBatchPolicy, Pipeline, external_source, pipeline_def
+from dali_adapters.core._collate.batch import Ragged
+from dali_adapters.core._dali.dropin.iterator import handoff
 from dali_adapters.core.adapter import PipelineIterator, get_adapter
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
@@ -284,3 +288,24 @@ def test_without_checkpointing_a_trainer_finds_no_state_dict(jpegs):
 def test_bad_arguments_get_a_clear_error(jpegs, options, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         iterator(**{"pipes": of(reader(jpegs)), **options})
+
+
+@pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.parametrize(("device_type", "is_shared"), [(1, True), (3, False)])
+def test_an_output_in_pinned_memory_is_copied_out(device_type, is_shared, ragged):
+    class Sample(TensorCPU):
+        def __dlpack_device__(self):
+            return device_type, 0
+
+    class Output(TensorListCPU):
+        def __getitem__(self, row):
+            return Sample(np.asarray(super().__getitem__(row)))
+
+    memory = np.arange(6).reshape(2, 3)
+    column = Ragged(memory) if ragged else memory
+    kept = handoff._unpinned(Output(memory), column)
+    assert type(kept) is type(column) and np.array_equal(kept, memory)
+    assert [np.shares_memory(row, memory) for row in kept] == [is_shared] * 2
+    pipe = SimpleNamespace(exec_dynamic=True)
+    _, (native,) = handoff.Handoff(get_adapter("numpy"), ["x"])(pipe, (Output(memory),))
+    assert np.shares_memory(native, memory) == is_shared

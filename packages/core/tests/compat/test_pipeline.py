@@ -218,3 +218,31 @@ eager.flip(np.ones((1, 2, 2, 1)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def serialized(jpegs, device_id, device="cpu"):
+    with dali.Pipeline(3, 1) as pipe:
+        encoded, labels = fn.readers.file(**jpegs)
+        pipe.set_outputs(fn.decoders.image(encoded, device=device), labels)
+    # DALI takes no device_id without a driver, so the message's field 8 is set here.
+    return pipe.serialize() + (b"" if device_id is None else bytes([8 << 3, device_id]))
+
+
+@pytest.mark.parametrize("made_for", [None, 0])
+def test_a_serialized_cpu_graph_runs_whatever_gpu_is_named(jpegs, values, tmp_path, made_for):
+    file = tmp_path / "graph"
+    file.write_bytes(graph := serialized(jpegs, made_for))
+    built = Pipeline(3, 1, device_id=0)
+    built.deserialize_and_build(graph)
+    for pipe in (
+        built,
+        Pipeline.deserialize(graph),
+        Pipeline.deserialize(graph, device_id=0, set_affinity=True),
+        Pipeline.deserialize(filename=str(file), device_id=1),
+    ):
+        assert values(pipe.run()[1]) == [[0], [1], [2]] and pipe.device_id is None
+
+
+def test_a_serialized_gpu_graph_says_why_it_cannot_fall_back(jpegs):
+    with pytest.raises(RuntimeError, match="has operators for a GPU, and none was found"):
+        Pipeline.deserialize(serialized(jpegs, 0, "mixed"), device_id=0)

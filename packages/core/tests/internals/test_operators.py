@@ -3,6 +3,7 @@
 import numpy as np
 from nvidia.dali import Pipeline, backend, backend_impl, fn, types
 from nvidia.dali.experimental import dynamic
+from nvidia.dali.experimental.dynamic import _op_builder, _ops
 from nvidia.dali.tensors import TensorListCPU
 
 from dali_adapters.core._dali import internals
@@ -54,3 +55,14 @@ def test_a_schema_tells_an_operators_traits():
     )
     assert reader == ("readers__File", "File", True, False, True, True)
     assert jitter == ("Jitter", "Jitter", True, True, True, False)
+
+
+def test_an_operator_of_dynamic_mode_takes_constants_when_it_is_made():
+    kind, batch = dynamic.coord_transform._op_class, dynamic.as_batch(np.float32([[[1, 2]]]))
+    assert kind._schema.IsTensorArgument("M") and "M" in kind._schema.GetArgumentNames()
+    assert kind._schema.GetArgumentType("M") in types._vector_types
+    assert _op_builder._scalar_decay(dynamic.float32) == types.FLOAT
+    assert _ops._infer_batch_size(batch) == 1
+    device, backend = _op_builder._resolve_backend(kind, None, [batch])
+    swapped = kind(1, device=device, _backend=backend, M=[0, 1, 1, 0])(batch, batch_size=1)
+    assert internals.operators.tensor_list_of(swapped).as_array().tolist() == [[[2, 1]]]

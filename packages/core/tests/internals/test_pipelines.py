@@ -90,7 +90,8 @@ def test_a_pipeline_def_is_marked():
 
 def test_nvidias_iterator_counts_in_these_attributes(built):
     pipe = built(fn.random.uniform, enable_checkpointing=True)
-    counter = internals.iterator.EpochCounter([pipe], 3, None, False, "FILL")
+    counter = internals.iterator.EpochCounter([pipe], 3, None, False, "FILL", True)
+    assert counter._last_batch_policy.name == "FILL"
     assert (counter._counter, counter._size, counter._enable_checkpointing) == (0, 3, True)
     for _ in range(2):
         counter.take()
@@ -115,3 +116,7 @@ def test_the_pipelines_seed_is_cut_to_32_bits(built, first):
     assert first(built(fn.random.uniform, seed=5)) == first(
         built(fn.random.uniform, seed=2**32 + 5)
     )
+
+
+def test_a_serialized_pipeline_keeps_its_device_in_field_8(built):
+    assert internals.pipelines.without_device(b"") in built(fn.random.uniform).serialize()

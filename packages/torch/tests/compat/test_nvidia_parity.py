@@ -11,6 +11,7 @@ from nvidia.dali.plugin import pytorch as nvidia
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy
 
 import dali_adapters.torch as ours
+from dali_adapters import core
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
 SAMPLES = 13
@@ -99,3 +100,65 @@ def test_ragged_outputs_are_nvidias():
         return next(kind(ragged(), ["dense", "list", "coo"], output_types=tags))[0]
 
     torch.testing.assert_close(batch(ours), batch(nvidia), rtol=0, atol=0)
+
+
+ONE_SHARD = {"num_shards": 1}
+
+
+def attributes(iterator, names, pipes):
+    found = {name: getattr(iterator, name) for name in names}
+    assert found.pop("_pipes") == pipes
+    found["_first_batch"] = found["_first_batch"] and found["_first_batch"][0]["id"].tolist()
+    return {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in found.items()}
+
+
+@pytest.mark.parametrize("kind", ["DALIGenericIterator", "DALIRaggedIterator"])
+@pytest.mark.parametrize("counting", [{"reader_name": "reader"}, {"size": SAMPLES}])
+@pytest.mark.parametrize("policy", [LastBatchPolicy.FILL, LastBatchPolicy.DROP])
+def test_every_private_attribute_has_nvidias_value_at_every_step(files, kind, counting, policy):
+    def make(module):
+        pipes = [labels(files, i, {"num_shards": 2}, batch_size=2) for i in range(2)]
+        options = {"auto_reset": True, "last_batch_policy": policy, **counting}
+        return getattr(module, kind)(pipes, ["id"], **options), pipes
+
+    (theirs, their_pipes), (mine, my_pipes) = make(nvidia), make(ours)
+    names = set(vars(theirs))
+    assert {"_size", "_counter", "_last_batch_policy", "_num_gpus"} < names
+    for _ in range(12):
+        assert attributes(mine, names, my_pipes) == attributes(theirs, names, their_pipes)
+        assert (next(mine, None) is None) == (next(theirs, None) is None)
+    assert mine._last_batch_policy == core.LastBatchPolicy[policy.name]
+    assert mine._last_batch_policy != core.LastBatchPolicy.PARTIAL
+
+
+@pytest.mark.parametrize("module", [nvidia, ours])
+def test_a_program_can_shorten_the_epoch_and_a_subclass_can_restate_its_size(files, module):
+    class Halved(module.DALIGenericIterator):
+        size = property(lambda self: self._size // 2)
+
+    iterator = Halved(labels(files, 0, ONE_SHARD, batch_size=2), ["id"], size=SAMPLES)
+    iterator._size = 8
+    assert (len(iterator), sum(1 for _ in iterator)) == (2, 4)
+
+
+@pytest.mark.parametrize("auto_reset", [True, False])
+@pytest.mark.parametrize("policy", LastBatchPolicy)
+def test_a_subclasss_reset_is_called_when_nvidias_would_be(files, policy, auto_reset):
+    def events(module):
+        log = []
+
+        class Logging(module.DALIGenericIterator):
+            def reset(self):
+                log.append("reset")
+                super().reset()
+
+        pipe = labels(files, 0, {"pad_last_batch": True}, batch_size=4)
+        options = {"auto_reset": auto_reset, "last_batch_policy": policy}
+        iterator = Logging(pipe, ["id"], reader_name="reader", **options)
+        for _ in range(3):
+            log.extend(batch["id"].tolist() for (batch,) in iterator)
+            log.append("end")
+        return log
+
+    assert events(ours) == events(nvidia)
+    assert events(ours).count("reset") == 2 + auto_reset

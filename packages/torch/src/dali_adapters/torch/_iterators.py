@@ -50,6 +50,7 @@ class DALIGenericIterator(PipelineIterator):
             last_batch_policy=last_batch_policy,
             prepare_first_batch=prepare_first_batch,
         )
+        self._output_categories = set(output_map)  # As in NVIDIA's.
 
 
 class DALIClassificationIterator(DALIGenericIterator):
@@ -106,9 +107,10 @@ class DALIRaggedIterator(DALIGenericIterator):
         last_batch_policy: Any = LastBatchPolicy.FILL,
         prepare_first_batch: bool = True,
     ) -> None:
+        self._outputs_types = output_types  # These two as in NVIDIA's.
+        self._output_tags = {self.DENSE_TAG, self.SPARSE_LIST_TAG, self.SPARSE_COO_TAG}
         tags = [self.DENSE_TAG] * len(output_map) if output_types is None else list(output_types)
-        known = {self.DENSE_TAG, self.SPARSE_LIST_TAG, self.SPARSE_COO_TAG}
-        if len(tags) != len(output_map) or not known.issuperset(tags):
+        if len(tags) != len(output_map) or not self._output_tags.issuperset(tags):
             raise ValueError(
                 f"output_types is {tags}; give DENSE_TAG, SPARSE_LIST_TAG or SPARSE_COO_TAG for "
                 f"each of the {len(output_map)} outputs"

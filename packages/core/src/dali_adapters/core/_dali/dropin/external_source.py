@@ -14,6 +14,10 @@ from .objects import OBJECT_LAYOUT
 from .sources import Indexed, Sequential, is_iterable
 
 _FOR_OBJECTS = {"layout": OBJECT_LAYOUT, "dtype": None, "ndim": None}
+_READ_EARLY = (
+    "external_source reads the first item early, while the graph is defined, to learn its fields. "
+    "If `source` is not ready by then, use nvidia.dali.fn.external_source, or pass a single `dtype`"
+)
 
 
 class _Opened(NamedTuple):
@@ -119,7 +123,9 @@ def _open(
         try:
             first = reader.peek(keep=not parallel)
         except StopIteration:
-            raise ValueError("`source` is empty; give it at least one sample") from None
+            raise ValueError(f"`source` is empty. {_READ_EARLY}") from None
+        except Exception as error:
+            raise _explained(error) from error
         structures = fields.learn(first, is_sample=batch_size is not None)
         if not all(fields.names):
             raise ValueError("the samples of `source` have no fields; give them at least one")
@@ -127,6 +133,15 @@ def _open(
         # As an iterator, so that nothing takes it for a source that can be started again.
         return _Opened(iter(reader), fields, structures)
     return _Opened(reader, fields, structures)
+
+
+def _explained(error: Exception) -> Exception:
+    """An error of the same type, where there can be one, that also names the early read."""
+    message = f"`source` raised {type(error).__name__}: {error}. {_READ_EARLY}"
+    try:
+        return type(error)(message)
+    except Exception:
+        return RuntimeError(message)
 
 
 def _split(fields: Fields, by_sample: bool, item: Any) -> Any:

@@ -1,9 +1,11 @@
 """DALI's pipeline, with a fallback to the CPU, nested outputs and feeding from any framework."""
 
 import inspect
+import re
 from collections import Counter
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from nvidia import dali
@@ -45,6 +47,28 @@ class Pipeline(internals.pipelines.HookedPipeline):
         self.__is_wanted = False
 
     __init__.__signature__ = _SIGNATURE  # type: ignore[attr-defined]
+
+    @classmethod
+    def deserialize(
+        cls, serialized_pipeline: bytes | None = None, filename: str | None = None, **kwargs: Any
+    ) -> "Pipeline":
+        """Build a pipeline from what `serialize` gave. Without a GPU, it must be a CPU graph."""
+        if not availability.has_gpu():
+            kwargs.update(device_id=None, set_affinity=False)
+            if serialized_pipeline is None and filename is not None:
+                serialized_pipeline, filename = Path(filename).read_bytes(), None
+            if serialized_pipeline is not None:
+                serialized_pipeline = internals.pipelines.without_device(serialized_pipeline)
+        with _naming_the_gpu():
+            pipeline: Pipeline = super().deserialize(serialized_pipeline, filename, **kwargs)
+        return pipeline
+
+    def deserialize_and_build(self, serialized_pipeline: bytes) -> None:
+        """Build this pipeline from what `serialize` gave. Without a GPU, it must be a CPU graph."""
+        if self.__on_cpu:
+            serialized_pipeline = internals.pipelines.without_device(serialized_pipeline)
+        with _naming_the_gpu():
+            super().deserialize_and_build(serialized_pipeline)
 
     # Defining the graph
 
@@ -217,6 +241,19 @@ class Pipeline(internals.pipelines.HookedPipeline):
 
     def _on_queue(self, name: str, feed: Feed, use_copy_kernel: bool) -> None:
         internals.pipelines.set_input(self, name, feed.batch, feed.stream, use_copy_kernel)
+
+
+@contextmanager
+def _naming_the_gpu() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if availability.has_gpu() or not re.search("GPU|Mixed|CUDA", str(error)):
+            raise
+        raise RuntimeError(
+            "the serialized pipeline has operators for a GPU, and none was found. They fall back "
+            "to the CPU only while a graph is defined, so serialize it on this machine"
+        ) from error
 
 
 def as_outputs(result: Any) -> tuple[Any, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 from nvidia.dali.types import BatchInfo, SampleInfo
 
 from .. import internals
@@ -74,6 +75,8 @@ class Sequential:
         """The first item. It is kept in any case if the source cannot give it again."""
         items = self._items()
         items.held.append(next(items))
+        # A list costs nothing to read again, and may yet be shuffled or filled anew.
+        keep = keep and not isinstance(self._source, (list, tuple, np.ndarray))
         self._peeked = items if keep or not self.can_reopen else None
         return items.held[0]
 

@@ -94,9 +94,11 @@ def _call(name: str, operator: Any, rng: Any, /, *inputs: Any, **arguments: Any)
         arguments["rng"] = rng
     if traits and not traits.runs_on_cpu and not gpu_count():
         raise RuntimeError(f"eager.{name} has no CPU version, and no GPU was found")
-    if name == "permute_batch" and isinstance(indices := arguments.get("indices"), (list, tuple)):
-        # The one argument whose plain list has a value for each sample.
-        arguments["indices"] = [np.asarray(index, np.int32) for index in indices]
+    # A decoder reads constants and tensors alike, and is slow to make anew for each constant.
+    if schema is not None and "decode" not in name:
+        keys = [k for k, v in arguments.items() if internals.dynamic.is_constant(schema, k, v)]
+        if constants := {key: arguments.pop(key) for key in keys}:
+            operator = internals.dynamic.with_constants(operator, constants)
     batches = [_input(name, index, value) for index, value in enumerate(inputs)]
     arguments = {key: _argument(value) for key, value in _placed(arguments).items()}
     given = [value for value in (*batches, *arguments.values()) if isinstance(value, dynamic.Batch)]

@@ -1,5 +1,14 @@
 """Every use of a DALI internal, by subject. The tests in ``tests/internals`` use each one."""
 
-from . import cuda, graphs, interception, iterator, operators, pipelines, sources
+from . import cuda, dynamic, graphs, interception, iterator, operators, pipelines, sources
 
-__all__ = ["cuda", "graphs", "interception", "iterator", "operators", "pipelines", "sources"]
+__all__ = [
+    "cuda",
+    "dynamic",
+    "graphs",
+    "interception",
+    "iterator",
+    "operators",
+    "pipelines",
+    "sources",
+]

@@ -10,7 +10,13 @@ class EpochCounter(_DaliBaseIterator):  # type: ignore[misc]
     """The bookkeeping of NVIDIA's iterators: shard sizes, padding, and what an epoch borrows."""
 
     def __init__(
-        self, pipelines: list[Pipeline], size: int, reader: str | None, padded: bool, policy: str
+        self,
+        pipelines: list[Pipeline],
+        size: int,
+        reader: str | None,
+        padded: bool,
+        policy: str,
+        prepare_first: bool,
     ) -> None:
         super().__init__(
             pipelines,
@@ -18,7 +24,18 @@ class EpochCounter(_DaliBaseIterator):  # type: ignore[misc]
             reader,
             last_batch_padded=padded,
             last_batch_policy=LastBatchPolicy[policy],
+            prepare_first_batch=prepare_first,
         )
+
+    @staticmethod
+    def steps_of(iterator: Any) -> int:
+        """The length of an iterator that has the attributes of NVIDIA's."""
+        return int(_DaliBaseIterator.__len__(iterator))
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether the policy is PARTIAL."""
+        return bool(self._last_batch_policy == LastBatchPolicy.PARTIAL)
 
     @property
     def checkpointing(self) -> bool:

@@ -81,6 +81,12 @@ def set_input(pipeline: Pipeline, name: str, batch: Any, stream: int | None, ker
         feed(name, batch, None if stream is None else ctypes.c_void_p(stream), kernel)
 
 
+def without_device(serialized: bytes) -> bytes:
+    """A serialized pipeline that names no GPU. No argument of `deserialize` can say that."""
+    # In a protobuf message a field's last value holds. This is field 8, as CPU_ONLY_DEVICE_ID.
+    return serialized + bytes.fromhex("40 e1f2f9ffffffffffff01")
+
+
 def restore(pipeline: Pipeline, checkpoint: bytes) -> None:
     """Continue from `checkpoint`. DALI restores only while it builds, so this builds again."""
     serialized = pipeline._pipe.SerializeToProtobuf() if pipeline._deserialized else None

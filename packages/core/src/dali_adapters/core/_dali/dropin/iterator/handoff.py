@@ -4,17 +4,20 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from nvidia.dali import types
 from nvidia.dali.tensors import TensorCPU, TensorGPU
 
 from ...._arrays.adapter import Adapter
 from ...._arrays.structure import Structure
-from ...._collate.batch import Batch
+from ...._collate.batch import Batch, Column, Ragged
 from ...._collate.handoff import native_column
 from ... import internals
 from ...graph.outputs import output_columns
 from ..feeding import TENSOR_LISTS
 from ..objects import Objects, unpack
+
+_PINNED = 3  # DLPack's device type for pinned host memory.
 
 
 class Handoff:
@@ -33,7 +36,8 @@ class Handoff:
         leaves = [unpack(leaf) for leaf in structure.leaves(named, "a batch")]
         batches = [leaf for leaf in leaves if not isinstance(leaf, Objects)]
         # The old executor writes later batches over this one.
-        columns = iter(output_columns(batches, copy=not pipeline.exec_dynamic))
+        shared = output_columns(batches, copy=not pipeline.exec_dynamic)
+        columns = map(_unpinned, batches, shared)
         native = [
             list(leaf)
             if isinstance(leaf, Objects)
@@ -52,6 +56,16 @@ class Handoff:
             f"the pipeline has {len(outputs)} outputs, but the iterator has {len(names)} names "
             f"for them, {list(names)}; give one name for each output"
         )
+
+
+def _unpinned(batch: Any, column: Column) -> Column:
+    """`column`, outside DALI's pinned pool, where a CPU output lies if a GPU operator reads it.
+
+    An upload from pinned memory returns at once, and DALI would write a later batch over it.
+    """
+    if not len(batch) or batch[0].__dlpack_device__()[0] != _PINNED:
+        return column
+    return Ragged(map(np.array, column)) if isinstance(column, Ragged) else np.array(column)
 
 
 def describe_tensor(source: Any) -> tuple[tuple[int, ...], str]:

@@ -35,6 +35,9 @@ class PipelineIterator:
     `iter()` and `reset()` in mid-epoch start a whole epoch. `len()` raises `TypeError` without
     `size` or `reader_name`. `state_dict` and `load_state_dict` exist only where the pipelines have
     ``enable_checkpointing=True``, because trainers call them whenever they exist.
+
+    Programs use the private attributes of NVIDIA's iterators, such as `_size`, `_counter` and
+    `_pipes`. They are here too, with NVIDIA's values.
     """
 
     state_dict: Callable[[], dict[str, Any]]
@@ -68,7 +71,7 @@ class PipelineIterator:
 
         self.output_map = output_map
         self.__names = None if output_map is None else list(output_map)
-        self.__auto_reset = auto_reset in (True, "yes")
+        self._auto_reset = "yes" if auto_reset in (True, "yes") else "no"
         self.__trim = trim
         self.__keeps_empty = bool(reader_name)
         self.__stepper = Stepper(
@@ -96,8 +99,8 @@ class PipelineIterator:
         try:
             parts = self.__stepper.step()
         except StopIteration:
-            if self.__auto_reset:
-                self.__stepper.reset()
+            if self._auto_reset == "yes":
+                self.reset()
             raise
         return self.__assembled(parts)
 
@@ -120,7 +123,8 @@ class PipelineIterator:
         return self.__next__()
 
     def __iter__(self: _Self) -> _Self:
-        self.__stepper.reset()
+        if self.__stepper.started:
+            self.reset()
         return self
 
     def reset(self) -> None:
@@ -135,7 +139,7 @@ class PipelineIterator:
     def __len__(self) -> int:
         if not self.__stepper.is_sized:
             raise TypeError("the iterator has no length; give it `reader_name` or `size`")
-        return len(self.__stepper.counter)
+        return self.__stepper.counter.steps_of(self)
 
     def __bool__(self) -> bool:
         return True
@@ -144,7 +148,27 @@ class PipelineIterator:
         """A checkpoint for each pipeline, to pass as its `checkpoint` argument."""
         return self.__stepper.checkpoints()
 
+    def __bookkeeping(self, name: str) -> dict[str, Any] | None:
+        """The attributes of NVIDIA's base iterator, if `name` is one that is not kept here."""
+        stepper = vars(self).get("_PipelineIterator__stepper")
+        is_kept_here = name in vars(self) or hasattr(type(self), name) or name == "_ever_consumed"
+        if stepper is None or is_kept_here or not name.startswith("_"):
+            return None
+        return vars(stepper.counter) if name in vars(stepper.counter) else None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if bookkeeping := self.__bookkeeping(name):
+            bookkeeping[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def __getattr__(self, name: str) -> Any:
+        if bookkeeping := self.__bookkeeping(name):
+            return bookkeeping[name]
+        if name == "_ever_consumed":
+            return self.__stepper.has_stepped
+        if name == "_first_batch":
+            return self.__stepper.first and self.__assembled(self.__stepper.first)
         hint = ""
         if name in ("state_dict", "load_state_dict"):
             hint = "; create the pipelines with enable_checkpointing=True to get it"

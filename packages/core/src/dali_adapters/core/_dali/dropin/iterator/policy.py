@@ -1,7 +1,7 @@
 """What becomes of an epoch's last batch."""
 
 from enum import Enum
-from typing import Any
+from typing import Any, TypeGuard
 
 
 class LastBatchPolicy(Enum):
@@ -16,12 +16,21 @@ class LastBatchPolicy(Enum):
     PARTIAL = 2
     """Cut it to the samples that belong to the epoch."""
 
+    def __eq__(self, other: object) -> bool:
+        return _is_policy(other) and other.name == self.name
+
+    __hash__ = Enum.__hash__
+
+
+def _is_policy(value: object) -> TypeGuard[Enum]:
+    return isinstance(value, Enum) and type(value).__name__ == LastBatchPolicy.__name__
+
 
 def resolve_policy(policy: Any, fill_last_batch: bool | None) -> LastBatchPolicy:
     """Our policy for ours or DALI's. The older `fill_last_batch` wins, as it does in DALI."""
     if fill_last_batch is not None:
         return LastBatchPolicy.FILL if fill_last_batch else LastBatchPolicy.PARTIAL
-    if not isinstance(policy, Enum) or type(policy).__name__ != LastBatchPolicy.__name__:
+    if not _is_policy(policy):
         raise ValueError(
             f"last_batch_policy is {policy!r}; pass LastBatchPolicy.FILL, .DROP or .PARTIAL"
         )

@@ -48,22 +48,25 @@ class Stepper:
         self._pipelines = pipelines
         self._convert = convert
         self._reader = reader
-        self._partial = policy == "PARTIAL"
-        self._options = (size, reader, padded, policy)
+        self._options = (size, reader, padded, policy, prepare_first)
         self._prepare_first = prepare_first
-        self.is_sized = size > 0 or bool(reader)
         self._has_ended_before = False
         self._start()
 
+    @property
+    def is_sized(self) -> bool:
+        """Whether the length of an epoch is known."""
+        return bool(self._reader or self.counter.size > 0)
+
     def _start(self) -> None:
         self.counter = internals.iterator.EpochCounter(self._pipelines, *self._options)
-        self._started = self._ended = False
+        self.has_stepped = self.started = self._ended = False
         self._resuming = any(p.is_restored_from_checkpoint for p in self._pipelines)
         self._at_start = self.counter.checkpoints() if self.counter.checkpointing else None
-        self._first: list[Part] | None = None
+        self.first: list[Part] | None = None
         if self._prepare_first:
             try:
-                self._first = self._next_step()
+                self.first = self._next_step()
             except StopIteration:
                 raise RuntimeError(
                     "the pipeline gave no batch: its source is empty, or under "
@@ -72,21 +75,22 @@ class Stepper:
 
     def step(self) -> list[Part]:
         """The next step. Raises StopIteration from the end of an epoch until `reset`."""
-        self._started, self._at_start = True, None
-        first, self._first = self._first, None
+        self.has_stepped = self.started = True
+        self._at_start = None
+        first, self.first = self.first, None
         return first or self._next_step()
 
     def peek(self) -> list[Part]:
         """The prepared first step, which stays the next one."""
-        if self._first is None:
+        if self.first is None:
             raise RuntimeError("peek() needs prepare_first_batch=True, and no step taken yet")
-        return self._first
+        return self.first
 
     def reset(self) -> None:
         """Go to the start of an epoch, unless already there."""
-        if self._started and (self._ended or self._leave_epoch()):
+        if self.started and (self._ended or self._leave_epoch()):
             self.counter.reset()
-            self._started = self._ended = False
+            self.started = self._ended = False
 
     def _next_step(self) -> list[Part]:
         resuming, self._resuming = self._resuming, False
@@ -126,9 +130,9 @@ class Stepper:
                     f"count {full} for each; leave them out if batches vary in size"
                 )
             self.counter.settle()
-        elif self._partial and self._reader:
+        elif self.counter.is_partial and self._reader:
             return [min(max(full - real, 0), full) for real in self.counter.rows_in_shards()]
-        elif self._partial and self.is_sized:
+        elif self.counter.is_partial and self.is_sized:
             later = range(len(rows) - 1, -1, -1)
             return [min(max(self.counter.overrun - full * after, 0), full) for after in later]
         return [0] * len(rows)
