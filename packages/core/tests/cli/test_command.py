@@ -207,3 +207,14 @@ def test_a_name_that_looks_like_an_argument_is_printed_as_it_is(
     assert "the encoding=y.jpg; pass --root, the folder" in err
     table.write_text("file,label\na.jpg,0\nno root=z,1\n")
     assert "'no root=z' is neither" in run("check", table)[2]
+
+
+def test_control_codes_in_names_are_escaped_and_the_rest_is_kept(run, photos):
+    name, shown = "é\x1b[2J\n猫\u202e x", r"é\x1b[2J\n猫\u202e x"
+    (photos / name).mkdir()
+    assert f"no images in {photos}/{shown};" in run("check", photos / name)[2]
+    (photos / name / f"{name}.jpg").write_bytes(b"")
+    lines = run("check", photos)[1].splitlines()
+    assert f"        0  {shown}" in lines
+    assert f"{photos}/{shown}/{shown}.jpg: the file is empty" in lines
+    assert json.loads(run("check", photos, "--json")[1])["bad"][0]["path"].endswith(f"{name}.jpg")

@@ -4,6 +4,7 @@ import logging
 import pickle
 import traceback
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -146,3 +147,20 @@ def test_a_resumed_epoch_may_end_in_bad_samples_alone():
     loader = Loader(range(4), read=failing(2, 3), batch_size=1, max_errors=2)
     loader.load_state_dict({**loader.state_dict(), "position": 2})
     assert (list(loader), len(loader.skipped)) == ([], 2)
+
+
+def test_control_codes_in_a_path_are_escaped_in_errors_and_in_the_log(caplog):
+    def read(path):
+        if path != "good.jpg":
+            raise ValueError(f"cannot read {path}\nit starts with \x07")
+
+    paths = [Path("a\x1b[2J\nb.jpg"), "good.jpg"]
+    said = (
+        r"sample 0 (a\x1b[2J\nb.jpg) failed with ValueError: cannot read a\x1b[2J\nb.jpg"
+        "\nit starts with \\x07"
+    )
+    with pytest.raises(SampleError) as caught:
+        list(Loader(paths, read=read, batch_size=2))
+    assert (str(caught.value).startswith(said), caught.value.path) == (True, str(paths[0]))
+    list(Loader(paths, read=read, batch_size=2, max_errors=1))
+    assert caplog.messages == [f"skipped: {said}"]

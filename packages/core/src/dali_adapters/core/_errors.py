@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 _FILE_NAME = re.compile(r".{1,4096}\.\w{1,8}")
+# Control codes, line breaks, changes of the writing direction, and bytes that are no text.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class Skipped(NamedTuple):
@@ -86,8 +88,21 @@ def sample_error(bad: Skipped, remedy: str) -> SampleError:
 
 def summary(bad: Skipped) -> str:
     """Which sample failed, and why."""
-    where = f" ({bad.path})" if bad.path else ""
-    return f"sample {bad.index}{where} failed with {type(bad.error).__name__}: {bad.error}"
+    where, cause = "", str(bad.error)
+    if bad.path:
+        where, cause = f" ({escaped(bad.path)})", cause.replace(bad.path, escaped(bad.path))
+    cause = escaped_lines(cause)
+    return f"sample {bad.index}{where} failed with {type(bad.error).__name__}: {cause}"
+
+
+def escaped(name: object) -> str:
+    """A name from outside, in a form that cannot break a line or steer a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(name))
+
+
+def escaped_lines(text: str) -> str:
+    """The same for a message, which keeps its lines."""
+    return "\n".join(map(escaped, text.split("\n")))
 
 
 def path_in(value: Any) -> str | None:

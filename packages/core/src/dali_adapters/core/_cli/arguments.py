@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from .._errors import escaped
 from .._source.files.file_list import file_list
 from .._source.files.image_folder import image_folder
 from .._source.files.labelled import Files
@@ -56,7 +57,7 @@ def add_source_arguments(parser: argparse.ArgumentParser) -> None:
 def open_source(arguments: argparse.Namespace) -> Files:
     path = arguments.path.expanduser()
     if not path.exists():
-        raise FileNotFoundError(f"there is no folder or file {path}; check the path")
+        raise FileNotFoundError(f"there is no folder or file {escaped(path)}; check the path")
     given = {name: value for name, value in vars(arguments).items() if value is not None}
     ours, others = _FOLDER_OPTIONS, _LIST_OPTIONS
     if not path.is_dir():

@@ -12,6 +12,7 @@ from typing import Any
 from PIL.JpegImagePlugin import JpegImageFile
 from tqdm import tqdm
 
+from .._errors import escaped
 from .._images.formats import admitted
 from .._source.files.labelled import Files
 from .arguments import add_source_arguments, open_source, positive
@@ -104,4 +105,4 @@ def _as_text(report: dict[str, Any]) -> str:
     if report["bad"]:
         lines += [*(f"{bad['path']}: {bad['error']}" for bad in report["bad"]), ""]
     lines.append(f"{report['good']:,} good and {len(report['bad']):,} bad of {report['files']:,}")
-    return "\n".join(lines)
+    return "\n".join(map(escaped, lines))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from .._errors import SampleError
+from .._errors import SampleError, escaped_lines
 from . import bench, check, doctor, preview
 
 _COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench}
@@ -28,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # A file's name may be any bytes.
 
     def report(kind: str, message: object) -> None:
-        print(f"dali-adapters: {kind}: {_with_flags(str(message), arguments)}", file=sys.stderr)
+        text = escaped_lines(_with_flags(str(message), arguments))
+        print(f"dali-adapters: {kind}: {text}", file=sys.stderr)
 
     try:
         with warnings.catch_warnings():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import Loader, vision
+from .._errors import escaped
 from .._preview import preview
 from .arguments import add_source_arguments, open_source, positive
 
@@ -42,5 +43,5 @@ def run(arguments: argparse.Namespace) -> int:
         batch = next(iter(loader))
     sheet = preview(batch, classes=source.classes, limit=arguments.count, columns=arguments.columns)
     sheet.save(arguments.output)
-    print(f"Saved {len(batch['path'])} of {len(source):,} samples to {arguments.output}")
+    print(f"Saved {len(batch['path'])} of {len(source):,} samples to {escaped(arguments.output)}")
     return 0

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from ..._errors import escaped
 from .labelled import Files
 from .names import given_classes
 from .table.errors import ListError
@@ -51,7 +52,9 @@ def file_list(
     file = Path(path).expanduser().absolute()
     folder = file.parent if root is None else Path(root).expanduser().absolute()
     if file.is_dir():
-        raise IsADirectoryError(f"{file} is a folder; to list its images, use image_folder")
+        raise IsADirectoryError(
+            f"{escaped(file)} is a folder; to list its images, use image_folder"
+        )
     if separator is not None and (len(separator) != 1 or separator in "\"'\r\n"):
         raise ValueError(f'separator must be one character, such as "," or " ", not {separator!r}')
     if decimal not in (None, ".", ","):
@@ -75,9 +78,9 @@ def file_list(
             text.content, lambda cell: _is_file(prefix, _on_disk(prefix, cell)), options
         )
     except ListError as error:
-        raise ListError(f"{file}: {error}") from None
+        raise ListError(f"{escaped(file)}: {error}") from None
     for remark in filter(None, (text.doubt, labels.doubt)):
-        warnings.warn(f"{file}: {remark}", stacklevel=2)
+        warnings.warn(f"{escaped(file)}: {remark}", stacklevel=2)
 
     names = bytearray()
     for cell in written:
@@ -87,7 +90,7 @@ def file_list(
     probes = range(0, len(files), max(1, len(files) // _PROBES))
     if not any(_is_file(prefix, files.path_of(index)) for index in probes):
         raise FileNotFoundError(
-            f"{file} names files that do not exist, such as {files.path_of(0)}; "
+            f"{escaped(file)} names files that do not exist, such as {escaped(files.path_of(0))}; "
             "pass root=, the folder that its paths start from"
         )
     return files

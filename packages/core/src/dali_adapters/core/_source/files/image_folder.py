@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._errors import escaped
 from .labelled import Files
 from .names import IMAGE_EXTENSIONS, canonical, given_classes, some
 
@@ -52,13 +53,14 @@ def image_folder(
 
     if not groups:
         raise FileNotFoundError(
-            f"found no images in {folder}; expected a layout such as {folder / 'cat' / '1.jpg'}"
+            f"found no images in {escaped(folder)}; expected a layout such as "
+            f"{escaped(folder / 'cat' / '1.jpg')}"
             + "".join(f"; {remark}" for remark in walk.remarks())
         )
     if unknown := sorted(occupied.difference(names)):
         raise ValueError(
-            f"{folder} has images in {some(unknown)}, but classes holds only {some(names)}; "
-            "add the missing names to classes, or move those folders out"
+            f"{escaped(folder)} has images in {some(unknown)}, but classes holds only "
+            f"{some(names)}; add the missing names to classes, or move those folders out"
         )
 
     remarks = list(walk.remarks())
@@ -174,9 +176,11 @@ class _Walk:
 def _existing_folder(root: str | os.PathLike[str]) -> Path:
     folder = Path(root).expanduser().absolute()
     if folder.is_file():
-        raise NotADirectoryError(f"{folder} is a file; to read a list of images, use file_list")
+        raise NotADirectoryError(
+            f"{escaped(folder)} is a file; to read a list of images, use file_list"
+        )
     if not folder.is_dir():
-        raise FileNotFoundError(f"there is no folder {folder}; check the path")
+        raise FileNotFoundError(f"there is no folder {escaped(folder)}; check the path")
     return folder
 
 

@@ -85,13 +85,17 @@ def find_layout(
         labels = _guess_unnamed([c for c in others if names[c]], path, data, may_be_index=False)
     else:
         labels = _guess_named(others, header)
-        doubt = _doubt(header.cell(labels[0])) if len(labels) == 1 else None
+        doubt = _doubt(labels[0], header, above) if len(labels) == 1 else None
     return Layout(data[0].line, header, width, path, tuple(labels), doubt)
 
 
-def _doubt(heading: str) -> str | None:
-    key = _key(heading)
-    if not key or any(words.fullmatch(key) for words in (_LABEL, _NUMBERED_LABEL, _ALSO_A_LABEL)):
+def _is_label_heading(heading: str) -> bool:
+    return any(words.fullmatch(_key(heading)) for words in (_LABEL, _NUMBERED_LABEL, _ALSO_A_LABEL))
+
+
+def _doubt(column: int, header: Row, above: Sequence[Row]) -> str | None:
+    heading = header.cell(column)
+    if not _key(heading) or any(_is_label_heading(row.cell(column)) for row in (header, *above)):
         return None
     return (
         f"the column {some([heading])} gives the labels, as no heading says label; pass "
