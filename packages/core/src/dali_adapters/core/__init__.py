@@ -8,6 +8,7 @@ from ._arrays.classify import ArrayInfo, classify
 from ._arrays.convert import convert
 from ._arrays.streams import infer_stream
 from ._collate.batch import Padded
+from ._collate.padding import Pad
 from ._dali.availability import require_dali
 from ._dali.dropin.iterator import LastBatchPolicy
 from ._errors import SampleError, ShardError, Skipped
@@ -16,8 +17,11 @@ from ._loader.delivery import BatchInfo
 from ._loader.loader import Loader
 from ._moved import register_aliases
 from ._order.blocks import Blocks
+from ._order.buckets import buckets
 from ._preview import preview
 from ._source.columns import columns
+from ._source.combine.combined import concat
+from ._source.combine.selecting import mix, split, subset
 from ._source.contract import Source
 from ._source.files.file_list import file_list
 from ._source.files.image_folder import image_folder
@@ -34,6 +38,7 @@ __all__ = [
     "Blocks",
     "LastBatchPolicy",
     "Loader",
+    "Pad",
     "Padded",
     "Pipeline",
     "SampleError",
@@ -41,8 +46,10 @@ __all__ = [
     "Skipped",
     "Source",
     "Stats",
+    "buckets",
     "classify",
     "columns",
+    "concat",
     "convert",
     "eager",
     "external_source",
@@ -50,8 +57,11 @@ __all__ = [
     "image_folder",
     "infer_stream",
     "limits",
+    "mix",
     "pipeline_def",
     "preview",
+    "split",
+    "subset",
     "vision",
 ]
 

@@ -9,13 +9,13 @@ from .._arrays.structure import Structure
 
 
 class Padded(NamedTuple):
-    """A field under `pad`: rows of one length, zero-filled beyond each row's own."""
+    """A field under `pad`: rows of one length, filled beyond each row's own."""
 
     values: Any
     """Shape ``(rows, length, ...)``."""
 
     lengths: Any
-    """Shape ``(rows,)``: the length of each row before padding."""
+    """Each row's length before padding: ``(rows,)``, or ``(rows, axes)`` for a tuple of lengths."""
 
 
 class Ragged(list[Any]):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._collate.batch import Batch
-from .._collate.padding import pad_batch
+from .._collate.padding import shape_batch
 from .._errors import Skipped
 from .._order.steps import Step
 from .._read.reader import Samples
@@ -84,9 +84,10 @@ class Assembler:
         step, (slots, keep, indices), batch, run = assembly
         if self.graph and run:
             batch = self.graph.finish(run, keep)
-        if self.setup.pad:
+        if self.setup.pad or self.setup.ragged:
             sources = step.indices if slots is None else step.indices[slots]
-            batch = pad_batch(batch, self.setup.pad, sources if keep is None else sources[keep])
+            kept = sources if keep is None else sources[keep]
+            batch = shape_batch(batch, self.setup.pad, self.setup.ragged, kept)
         return Ready(step, batch, indices)
 
     def _layout(self, step: Step, bad: Collection[int]) -> Layout:

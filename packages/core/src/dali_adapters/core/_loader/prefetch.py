@@ -80,7 +80,7 @@ class Prefetcher:
 
     def _snapshot(self, step: Step) -> object:
         assert isinstance(self._source, Indexed)
-        return self._source.snapshot(step.indices.tolist())
+        return self._source.snapshot(step.indices.tolist(), step.epoch)
 
 
 def _raise(error: Exception) -> None:

@@ -1,11 +1,12 @@
 """The arguments of a loader, checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, get_args
 
 from .._arguments import integer
-from .._order.choose import SamplerLike, Shuffle, checked_shuffle
+from .._collate.padding import PadLike, checked_pad, checked_ragged
+from .._order.choose import BatchesLike, SamplerLike, Shuffle, checked_shuffle
 from .._order.ranks import checked_shard
 from .._order.schedule import LastBatch
 from .device import check_device
@@ -20,8 +21,8 @@ class Settings:
 
     _: KW_ONLY
 
-    batch_size: int
-    """Samples in a batch, for each process."""
+    batch_size: int | None = None
+    """Samples in a batch, for each process. Needed unless `batches` is given."""
 
     read: Callable[..., Any] | None = None
     """Turns an item of the source into a sample. Plain Python, run in workers.
@@ -47,11 +48,20 @@ class Settings:
     sampler: SamplerLike | None = None
     """The order of all ranks together: indices, or a function from the epoch to indices."""
 
+    batches: BatchesLike | None = None
+    """In place of `batch_size`, `shuffle` and `sampler`: the batches of all ranks together.
+
+    Lists of indices, or a function from the epoch to them, such as `buckets` returns.
+    """
+
     last_batch: LastBatch = "partial"
     """What becomes of an incomplete last step: ``"partial"``, ``"drop"`` or ``"pad"``."""
 
-    pad: Mapping[str, int | None] | None = None
-    """Fields to deliver as `Padded`, each with a fixed length, or None for the longest row."""
+    pad: Mapping[str, PadLike] | None = None
+    """Fields to deliver as `Padded`: each with a length, None for the longest row, or a `Pad`."""
+
+    ragged: Collection[str] | None = None
+    """Fields to deliver as a list of tensors, even where their rows have one shape."""
 
     shard: tuple[int, int] | None = None
     """This process's rank and the number of ranks. None asks the framework."""
@@ -87,7 +97,8 @@ class Settings:
     """Whether to run `graph` at every step, on the caller's thread, with values to look at."""
 
     def __post_init__(self) -> None:
-        self._set("batch_size", integer("batch_size", self.batch_size, least=1))
+        if self.batch_size is not None:
+            self._set("batch_size", integer("batch_size", self.batch_size, least=1))
         self._set("seed", integer("seed", self.seed))
         self._set("prefetch", integer("prefetch", self.prefetch, least=0))
         self._set("max_errors", integer("max_errors", self.max_errors, least=0))
@@ -95,7 +106,8 @@ class Settings:
             self._set("workers", integer("workers", self.workers, least=0))
         self._set("shuffle", checked_shuffle(self.shuffle))
         self._set("device", check_device(self.device))
-        self._set("pad", _pad_lengths(self.pad))
+        self._set("pad", checked_pad(self.pad))
+        self._set("ragged", checked_ragged(self.ragged, self.pad or ()))
         self._set("shard", None if self.shard is None else checked_shard(self.shard, "shard"))
         for name in ("read", "collate", "graph", "after"):
             if not (getattr(self, name) is None or callable(getattr(self, name))):
@@ -118,16 +130,3 @@ class Settings:
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
-
-
-def _pad_lengths(pad: Any) -> dict[str, int | None] | None:
-    if pad is None:
-        return None
-    if not isinstance(pad, Mapping):
-        raise TypeError(
-            f'pad must be a dict such as {{"boxes": None}} or {{"boxes": 100}}, not {pad!r}'
-        )
-    return {
-        str(name): None if length is None else integer(f'pad["{name}"]', length, least=0)
-        for name, length in pad.items()
-    }

@@ -1,6 +1,6 @@
 """Make what an epoch runs on from a loader's settings."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,9 @@ import numpy as np
 from .._arrays.buffers import Buffers
 from .._collate.collator import Collate, Collator, CustomCollator
 from .._collate.gather import Gatherer
+from .._collate.padding import Pad, pads
 from .._dali.availability import require_dali
+from .._order.batches import USUAL_ROWS
 from .._order.choose import Orders
 from .._order.contract import Order
 from .._read.cpus import usable_cpus
@@ -33,7 +35,8 @@ class Setup:
     read: Callable[..., Any] | None
     collate: Collate
     graph: "Graph | None"
-    pad: Mapping[str, int | None] | None
+    pad: Mapping[str, Pad]
+    ragged: Collection[str]
     gpu: int | None
     readers: int
     decoders: int
@@ -74,7 +77,8 @@ class Components:
             read=settings.read,
             collate=self._collate,
             graph=self._graph,
-            pad=settings.pad,
+            pad=pads(settings.pad),
+            ragged=settings.ragged or (),
             gpu=gpu,
             readers=workers,
             decoders=min(workers, cpus),
@@ -99,7 +103,8 @@ def _overlaps(settings: Settings, source: Indexed) -> bool:
 
 def _collator(settings: Settings, source: Indexed | Stream, buffers: Buffers) -> Collate:
     if settings.collate is not None:
-        return CustomCollator(settings.collate, by_rows=bool(settings.graph or settings.pad))
+        by_rows = bool(settings.graph or settings.pad or settings.ragged)
+        return CustomCollator(settings.collate, by_rows=by_rows)
     if settings.read is None and isinstance(source, Indexed) and source.thread_safe:
         example = source.select(np.zeros(0, np.int64), epoch=0)
         if example is not None:
@@ -113,5 +118,8 @@ def _graph(settings: Settings) -> "Graph | None":
     require_dali("`graph`")
     from .._dali.graph.stage import Graph
 
-    padded = set(settings.pad or ())
-    return Graph(settings.graph, settings.batch_size, settings.seed, padded, settings.debug)
+    rows, on_host = (
+        settings.batch_size or USUAL_ROWS,
+        {*(settings.pad or ()), *(settings.ragged or ())},
+    )
+    return Graph(settings.graph, rows, settings.seed, on_host, settings.debug)

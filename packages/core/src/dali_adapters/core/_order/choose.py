@@ -1,7 +1,8 @@
 """The one place that chooses an order."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from .._arguments import integer
@@ -10,7 +11,9 @@ from .._source.indexed import Indexed
 from .._source.libraries import is_known_whole
 from .._source.passes import is_iterable
 from .._source.stream import Stream
+from .batches import USUAL_ROWS, Batched, BatchSampler
 from .blocks import Blocked, Blocks
+from .buckets import Buckets
 from .contract import Order
 from .indexed import Sequential, Whole, Window
 from .ranks import Shard, find_ranks
@@ -20,13 +23,16 @@ from .stream import Streamed
 
 Shuffle = bool | int | Blocks
 SamplerLike = Iterable[int] | Callable[[int], Iterable[int]]
+BatchesLike = Iterable[Sequence[int]] | Callable[[int], Iterable[Sequence[int]]]
 
 
 class OrderSettings(Protocol):
     """The arguments of a loader that decide its order."""
 
     @property
-    def batch_size(self) -> int: ...
+    def batch_size(self) -> int | None: ...
+    @property
+    def batches(self) -> BatchesLike | None: ...
     @property
     def shuffle(self) -> Shuffle: ...
     @property
@@ -53,9 +59,11 @@ class Orders:
 
     def __init__(self, source: Indexed | Stream, settings: OrderSettings) -> None:
         _check(source, settings)
+        _check_batches(source, settings)
         _warn_of_thrashing(source, settings)
         self._source = source
         self._sampler = None if settings.sampler is None else Sampler(settings.sampler)
+        self._batches = None if settings.batches is None else BatchSampler(settings.batches)
 
     def current(self, settings: OrderSettings, adapter: Adapter) -> Order:
         """The order that `settings` ask for."""
@@ -64,6 +72,8 @@ class Orders:
         if isinstance(source, Stream):
             assert not isinstance(shuffle, Blocks)
             return Streamed(*common, source, int(shuffle))
+        if self._batches:
+            return Batched(*common, source, self._batches)
         if self._sampler:
             return Sampled(*common, source, self._sampler)
         if shuffle is True:
@@ -81,6 +91,8 @@ class Orders:
         source, schedule = self._source, self._schedule(settings, adapter)
         if isinstance(source, Stream):
             return Streamed(schedule, settings.seed, source.fork())
+        if self._batches:  # Their sizes are not these.
+            schedule = replace(schedule, last_batch="partial")
         return Sequential(schedule, settings.seed, source)
 
     def may_be_sharded(self, settings: OrderSettings, order: Order) -> str | None:
@@ -89,14 +101,19 @@ class Orders:
             return None
         if isinstance(self._source, Stream):
             return f"stream (a {type(self._source.given).__name__})"
-        sampler = settings.sampler
+        sampler = _given_order(settings)
         unknown = is_iterable(sampler) and not is_known_whole(sampler)
         return f"sampler (a {type(sampler).__name__})" if unknown else None
 
     def _schedule(self, settings: OrderSettings, adapter: Adapter) -> Schedule:
-        walked = self._source.given if isinstance(self._source, Stream) else settings.sampler
+        walked = self._source.given if isinstance(self._source, Stream) else _given_order(settings)
         rank, world, presharded = find_ranks(settings.shard, adapter, walked)
-        return Schedule(settings.batch_size, rank, world, settings.last_batch, presharded)
+        rows = settings.batch_size or USUAL_ROWS
+        return Schedule(rows, rank, world, settings.last_batch, presharded)
+
+
+def _given_order(settings: OrderSettings) -> SamplerLike | BatchesLike | None:
+    return settings.sampler if settings.batches is None else settings.batches
 
 
 def _check(source: Indexed | Stream, settings: OrderSettings) -> None:
@@ -117,13 +134,39 @@ def _check(source: Indexed | Stream, settings: OrderSettings) -> None:
         raise ValueError("`sampler` needs a source with len() and indexing, but this is a stream")
 
 
+def _check_batches(source: Indexed | Stream, settings: OrderSettings) -> None:
+    if (batches := settings.batches) is None:
+        if settings.batch_size is None:
+            raise TypeError("a loader needs `batch_size`, or else `batches`")
+        return
+    if not (is_iterable(batches) or callable(batches)):
+        raise TypeError(
+            "batches must be lists of indices, or a function from the epoch to them, "
+            f"not {batches!r}"
+        )
+    others = {
+        "batch_size": settings.batch_size is not None,
+        "shuffle": bool(settings.shuffle),
+        "sampler": settings.sampler is not None,
+    }
+    if given := [name for name, is_given in others.items() if is_given]:
+        raise ValueError(f"`batches` sets the order and the sizes; leave `{given[0]}` out")
+    if isinstance(source, Stream):
+        raise ValueError("`batches` needs a source with len() and indexing, but this is a stream")
+    if isinstance(batches, Buckets) and batches.sample_count != source.length():
+        raise ValueError(
+            f"buckets() was given {batches.sample_count} lengths, but the source has "
+            f"{source.length()} samples; give one for each, in the source's order"
+        )
+
+
 def _warn_of_thrashing(source: Indexed | Stream, settings: OrderSettings) -> None:
     if isinstance(source, Stream) or (room := source.room) is None:
         return
     if isinstance(shuffle := settings.shuffle, Blocks):
         suits = 4 * shuffle.size >= room.samples and shuffle.lanes <= room.pieces
     else:
-        scattered = shuffle is True or settings.sampler is not None
+        scattered = shuffle is True or _given_order(settings) is not None
         suits = not scattered and shuffle <= room.samples * room.pieces
     if not suits:
         advice = Blocks(room.samples, max(room.pieces // 2, 1))  # A block may lie across two.

@@ -38,7 +38,7 @@ class Sampled(Order):
         # Samplers seed themselves from a global generator when first advanced. That must happen
         # now, or it would race with the training step.
         head = list(itertools.islice(indices, 1))
-        entries = ((_checked(index, length), None) for index in itertools.chain(head, indices))
+        entries = ((checked_index(index, length), None) for index in itertools.chain(head, indices))
         steps = streamed_steps(self.schedule, start, entries, with_items=False)
         total = None if count is None else self.schedule.step_count(count)
         return (step._replace(epoch_steps=total) for step in steps)
@@ -53,17 +53,16 @@ class Sampled(Order):
         return Identity(self.seed, self.source.length(), False, ranks, self.source.identity())
 
 
-def _checked(value: Any, length: int) -> int:
+def checked_index(value: Any, length: int, giver: str = "the sampler") -> int:
+    """`value` as an index of a source of `length`."""
     try:
         if str(getattr(value, "dtype", type(value).__name__)).endswith("bool"):
             raise TypeError
         index = operator.index(value)
     except TypeError:
         raise TypeError(
-            f"the sampler gave {value!r}; it must give single integer indices, not batches or masks"
+            f"{giver} gave {value!r}; it must give single integer indices, not batches or masks"
         ) from None
     if not 0 <= index < length:
-        raise IndexError(
-            f"the sampler gave index {index}; the source has indices 0 to {length - 1}"
-        )
+        raise IndexError(f"{giver} gave index {index}; the source has indices 0 to {length - 1}")
     return index

@@ -13,7 +13,7 @@ _MEANINGS = {
 
 
 class Cursor(NamedTuple):
-    """An epoch, and how many samples of its global order have been delivered."""
+    """An epoch, and how many of its samples (or with `batches`, of those) have been delivered."""
 
     epoch: int = 0
     position: int = 0

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from .._arrays.host import is_array_type, to_numpy
 from .._arrays.structure import Structure, describe
-from .contract import BaseSource
+from .combine.combined import Composable
 from .fingerprint import fingerprint
 from .passes import known_length
 from .selection import Selection, is_dense
 
 
-class Columns(BaseSource):
+class Columns(Composable):
     """A structure of equally long columns. Sample ``i`` is that structure of their rows ``i``."""
 
     def __init__(self, tree: Any) -> None:
@@ -35,7 +35,7 @@ class Columns(BaseSource):
     def __len__(self) -> int:
         return len(self._columns[0])
 
-    def __getitem__(self, index: int) -> Any:
+    def item(self, index: int) -> Any:
         return self._structure.build([_own(column[index]) for column in self._columns])
 
     def parts(self) -> Sequence[Any]:

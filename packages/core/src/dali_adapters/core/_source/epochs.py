@@ -40,10 +40,13 @@ class EpochSetter:
                 history.ours = epoch
 
 
-def _listeners(given: object) -> list[Any]:
-    if not isinstance(given, BaseSource) and callable(getattr(given, "set_epoch", None)):
+def _listeners(given: object, *, reached: bool = True) -> list[Any]:
+    """Our own sources follow `at_epoch` instead, unless another library's wrapper is between."""
+    reached = reached and isinstance(given, BaseSource)
+    if not reached and callable(getattr(given, "set_epoch", None)):
         return [given]
-    return list({id(each): each for part in parts_of(given) for each in _listeners(part)}.values())
+    inside = (each for part in parts_of(given) for each in _listeners(part, reached=reached))
+    return list({id(each): each for each in inside}.values())
 
 
 def _shown_epoch(listener: object) -> int | None:

@@ -92,12 +92,12 @@ class Indexed:
         path = path_of(index) if path_of else None
         return None if path is None else str(path)
 
-    def snapshot(self, indices: Sequence[int]) -> object:
+    def snapshot(self, indices: Sequence[int], epoch: int) -> object:
         """Something that changes with these items; for an opaque source, with its attributes."""
         given, length = self.given, len(self.given)
         present = [index for index in indices if index < length]
         if self._ours is not None:
-            return length, self._ours.snapshot(present)
+            return length, self._ours.at_epoch(epoch).snapshot(present)
         if type(given) in _CONTAINERS:
             return length, fingerprint([given[index] for index in present])
         return length, fingerprint(getattr(given, "__dict__", {}), depth=1)

@@ -40,13 +40,19 @@ def wrapped_by(source: Any) -> Sequence[Any]:
     return ()
 
 
+def sampler_of(batches: Any) -> Any:
+    """The sampler inside torch's `BatchSampler`, or None."""
+    is_torchs = ("torch", "BatchSampler") in map(_name, type(batches).__mro__)
+    return getattr(batches, "sampler", None) if is_torchs else None
+
+
 def own_shard(given: Any) -> tuple[int, int] | None:
     """The rank and the number of ranks, if a sampler or stream gives only one rank's share."""
     names = {_name(base) for base in type(given).__mro__}
     if ("torch", "DataLoader") in names:
         inside = given.batch_sampler, given.sampler, given.dataset
         return next(filter(None, map(own_shard, inside)), None)
-    if ("torch", "BatchSampler") in names and (shard := own_shard(getattr(given, "sampler", None))):
+    if (inner := sampler_of(given)) is not None and (shard := own_shard(inner)):
         return shard
     if ("datasets", "IterableDataset") in names:
         return own_shard(getattr(given, "_distributed", None))
@@ -62,6 +68,8 @@ def own_shard(given: Any) -> tuple[int, int] | None:
 def is_known_whole(sampler: Any) -> bool:
     """Whether `sampler` is of a class that knows nothing of ranks."""
     kind: type = type(sampler)
+    if (inner := sampler_of(sampler)) is not None and not is_known_whole(inner):
+        return False
     return kind in _CONTAINERS or _is_plain_array(kind) or _name(kind)[0] == "torch"
 
 

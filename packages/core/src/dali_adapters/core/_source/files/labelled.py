@@ -1,6 +1,5 @@
 """Labelled files, as `image_folder` and `file_list` return them."""
 
-import operator
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..contract import BaseSource
+from ..combine.combined import Composable
 from .reading import read_file, read_files
 
 
@@ -31,7 +30,7 @@ class Runs:
         return b"".join([values[bounds[row] : bounds[row + 1]] for row in rows])
 
 
-class Files(BaseSource):
+class Files(Composable):
     """A source whose samples are ``{"image": bytes, "label": ..., "path": str}``.
 
     `root` is the absolute folder that relative paths start from. `classes` names the labels, and
@@ -39,6 +38,7 @@ class Files(BaseSource):
     """
 
     is_fixed = True
+    _noun = "files"
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Files(BaseSource):
     def __len__(self) -> int:
         return len(self._names)
 
-    def __getitem__(self, index: int) -> dict[str, Any]:
+    def item(self, index: int) -> dict[str, Any]:
         path = self.path_of(index)
         return {"image": read_file(path), "label": self.label_of(index), "path": path}
 
@@ -99,9 +99,3 @@ class Files(BaseSource):
             return [os.path.join(self.root, name) for name in names]  # noqa: PTH118
         folder = os.path.join(self.root, "")  # noqa: PTH118
         return [name if name[:1] == "/" else folder + name for name in names]
-
-    def _position(self, index: int) -> int:
-        position, count = operator.index(index), len(self)
-        if not -count <= position < count:
-            raise IndexError(f"index {position} is out of range for {count} files")
-        return position % count
