@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nvidia.dali import Pipeline, backend, fn, ops
+from nvidia.dali import Pipeline, _conditionals, backend, fn, ops
 from nvidia.dali.ops import _registry
 
 from dali_adapters.core._dali import internals
@@ -63,3 +63,24 @@ def test_an_interception_gives_the_state_that_auto_aug_never_passes():
     assert seeds == [None, 4]
     folder = Path(trivial_augment.__file__).parent
     assert not any("_random_state" in file.read_text() for file in folder.rglob("*.py"))
+
+
+def test_what_decides_an_operators_device_is_where_we_patch_it():
+    def patched():
+        return (
+            ops._choose_device,
+            _conditionals._ConditionStack.push_predicate,
+            ops.PythonFunction.__init__,
+            ops.DLTensorPythonFunction.__init__,
+        )
+
+    before, interception = patched(), internals.interception.Interception()
+    with Pipeline(1, 1) as pipe, internals.interception.intercept(pipe, interception):
+        assert not set(before) & set(patched())
+        flip = fn.flip(fn.external_source().gpu()).source._op
+    assert patched() == before
+    assert isinstance(flip.device, internals.interception._Inferred)
+    assert flip.schema.GetInputDevice(0, "cpu", "gpu") == "gpu"
+    assert flip.schema.MaxNumInput() == 1
+    assert _registry.gpu_ops() >= internals.moves._ONLY_PRETEND
+    assert pipe._device_id is None

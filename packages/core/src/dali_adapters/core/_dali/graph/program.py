@@ -50,7 +50,11 @@ class Program:
     def defining(self, node_class: type | None = None) -> Iterator[None]:
         """The scope in which operators join this program."""
         interception = internals.interception.Interception(
-            self.gpu is None, self._random_state, node_class, self.operators.append
+            self.gpu is None,
+            self._random_state,
+            node_class,
+            self.operators.append,
+            python_on_cpu=True,
         )
         with self.definition, internals.interception.intercept(self.definition, interception):
             yield

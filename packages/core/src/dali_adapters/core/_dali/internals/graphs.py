@@ -29,6 +29,11 @@ def inside_branch() -> bool:
     return stack is not None and bool(stack.stack_depth() > 1)
 
 
+def is_cpu_only(pipeline: Pipeline) -> bool:
+    """Whether `pipeline` was told to use no GPU. A `device_id` of None means the current one."""
+    return bool(pipeline._device_id == types.CPU_ONLY_DEVICE_ID)
+
+
 def needs_conditionals(error: Exception) -> bool:
     """Whether a graph failed only because it branches on a DataNode."""
     return "enable_conditionals" in str(error) or "conditionals were not enabled" in str(error)

@@ -5,22 +5,24 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
-from nvidia.dali import Pipeline, backend, ops
+from nvidia.dali import Pipeline, _conditionals, backend, ops
 from nvidia.dali import external_source as source_module
 from nvidia.dali.data_node import DataNode
-from nvidia.dali.ops import _registry
 
+from .moves import moved, moved_inputs, runs_on
 from .operators import LiveOperator
 
 
-@dataclass(frozen=True)
+@dataclass
 class Interception:
     """What happens to each operator that is added to a pipeline."""
 
     on_cpu: bool = False
-    """Run "mixed" and "gpu" operators, and ``.gpu()``, on the CPU."""
+    """Run "mixed" and "gpu" operators, and ``.gpu()``, on the CPU. Otherwise data moves between
+    the devices wherever an operator needs that."""
 
     random_state: Callable[[int | None], DataNode] | None = None
     """Given a random operator's own seed, if it has one, makes the input that holds its state."""
@@ -37,6 +39,13 @@ class Interception:
     once: Callable[[Callable[[], Any]], Any] = lambda open_source: open_source()
     """Opens an external source. A graph that is defined again can give the earlier result."""
 
+    python_on_cpu: bool = False
+    """Keep a Python function that names no device on the CPU. DALI would give it CuPy arrays."""
+
+
+class _Inferred(str):
+    """A device that DALI has chosen from an operator's inputs, as the user named none."""
+
 
 _interceptions: dict[int, list[Interception]] = {}
 _patching = threading.Lock()
@@ -44,6 +53,10 @@ _stock_instantiate = ops._OperatorInstance.__init__
 _stock_gpu = DataNode.gpu
 _stock_inputs = ops._preprocess_inputs
 _stock_callback = source_module._get_callback_from_source
+_stock_device = ops._choose_device
+_stock_branch = _conditionals._ConditionStack.push_predicate
+_stock_function = ops.PythonFunction.__init__
+_stock_dl_function = ops.DLTensorPythonFunction.__init__
 
 
 @contextmanager
@@ -54,7 +67,7 @@ def intercept(pipeline: Pipeline, interception: Interception) -> Iterator[None]:
     through the patch unchanged.
     """
     with _patching:
-        _install(_instantiate, _gpu, _inputs, _callback)
+        _install(ours=True)
         _interceptions.setdefault(id(pipeline), []).append(interception)
     try:
         yield
@@ -64,7 +77,7 @@ def intercept(pipeline: Pipeline, interception: Interception) -> Iterator[None]:
             if not _interceptions[id(pipeline)]:
                 del _interceptions[id(pipeline)]
             if not _interceptions:
-                _install(_stock_instantiate, _stock_gpu, _stock_inputs, _stock_callback)
+                _install(ours=False)
 
 
 def current_interception() -> Interception:
@@ -72,9 +85,39 @@ def current_interception() -> Interception:
     return _interceptions.get(id(Pipeline.current()), [Interception()])[-1]
 
 
-def _install(instantiate: Any, gpu: Any, inputs: Any, callback: Any) -> None:
-    ops._OperatorInstance.__init__, DataNode.gpu = instantiate, gpu
-    ops._preprocess_inputs, source_module._get_callback_from_source = inputs, callback
+def _install(*, ours: bool) -> None:
+    ops._OperatorInstance.__init__ = _instantiate if ours else _stock_instantiate
+    DataNode.gpu = _gpu if ours else _stock_gpu
+    ops._preprocess_inputs = _inputs if ours else _stock_inputs
+    source_module._get_callback_from_source = _callback if ours else _stock_callback
+    ops._choose_device = _device if ours else _stock_device
+    _conditionals._ConditionStack.push_predicate = _branch if ours else _stock_branch
+    ops.PythonFunction.__init__ = _placing(_stock_function) if ours else _stock_function
+    ops.DLTensorPythonFunction.__init__ = (
+        _placing(_stock_dl_function) if ours else _stock_dl_function
+    )
+
+
+def _is_intercepted() -> bool:
+    return id(Pipeline.current()) in _interceptions
+
+
+def _device(inputs: Any) -> str:
+    return _Inferred(_stock_device(inputs))
+
+
+def _placing(stock: Callable[..., None]) -> Callable[..., None]:
+    @wraps(stock)
+    def initialize(*args: Any, **kwargs: Any) -> None:
+        if current_interception().python_on_cpu and isinstance(kwargs.get("device"), _Inferred):
+            kwargs["device"] = "cpu"
+        stock(*args, **kwargs)
+
+    return initialize
+
+
+def _branch(stack: Any, predicate: DataNode) -> Any:
+    return _stock_branch(stack, moved(predicate, "cpu") if _is_intercepted() else predicate)
 
 
 def _inputs(inputs: Any, *args: Any, **kwargs: Any) -> Any:
@@ -101,9 +144,15 @@ def _instantiate(
     operator: Any,
 ) -> None:
     interception = current_interception()
-    repeats = getattr(operator, "_repeat_last", False)
-    if interception.on_cpu and (operator.device != "cpu" or repeats):
-        operator = _cpu_twin(operator)
+    if interception.on_cpu:
+        if operator.device != "cpu" or getattr(operator, "_repeat_last", False):
+            operator = _cpu_twin(operator)
+    elif _is_intercepted():
+        is_source = isinstance(operator, ops.ExternalSource)
+        if not is_source and runs_on(operator, "cpu") and not runs_on(operator, operator.device):
+            operator = _cpu_twin(operator)
+        inputs = moved_inputs(operator, inputs)
+        arg_inputs.update({name: moved(node, "cpu") for name, node in arg_inputs.items()})
     is_random = operator.schema.HasRandomStateArg()
     if interception.random_state and is_random and "_random_state" not in arg_inputs:
         seed = arguments.get("seed", init_arguments.get("seed"))
@@ -125,7 +174,7 @@ def _cpu_twin(operator: Any) -> Any:
     schema = (
         "ExternalSource" if external else operator._internal_schema_name or operator.schema_name
     )
-    if not external and not {operator.schema_name, operator.schema.Name()} & _registry.cpu_ops():
+    if not external and not runs_on(operator, "cpu"):
         raise RuntimeError(
             f"operator {name} has no CPU version, and this graph runs on the CPU; "
             "run it on a GPU, or use another operator"
