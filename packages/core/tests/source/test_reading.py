@@ -9,7 +9,7 @@ import pytest
 
 from dali_adapters.core import file_list
 from dali_adapters.core._source.files import reading
-from dali_adapters.core._source.files.reading import read_files
+from dali_adapters.core._source.files.reading import file_stamps, read_files
 
 compiled = pytest.mark.skipif(
     sysconfig.get_platform() != "linux-x86_64", reason="nothing is compiled on this platform"
@@ -70,3 +70,14 @@ def test_a_source_gives_the_same_samples_by_the_chunk(tmp_path, labels):
     assert source.__getitems__([]) == []
     with pytest.raises(IndexError):
         source.__getitems__([2])
+
+
+@pytest.mark.parametrize("built", [True, False])
+def test_a_stamp_is_the_size_and_two_times(files, built, monkeypatch, tmp_path):
+    if not built:
+        monkeypatch.setattr(reading, "library", lambda source: None)
+    os.utime(files[0][1], ns=(1, 1_234_567_890_123))
+    facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files[0])]
+    assert [tuple(map(int, stamp.split())) for stamp in file_stamps(files[0])] == facts
+    with pytest.raises(FileNotFoundError, match="none"):
+        file_stamps([*files[0], str(tmp_path / "none")])

@@ -119,14 +119,14 @@ class BaseSource(ABC):
         """JSON-safe facts, beyond its length, that a saved state must agree with."""
         return {}
 
-    def stamp(self, index: int) -> str:
-        """Text that tells an item from any other, and changes when it does, without reading it.
+    def stamps(self, indices: Sequence[int]) -> list[str]:
+        """For each item, text that tells it from any other and changes with it. None is read.
 
         A source of files gives the file's name, size and time, the item's place in it, and the
-        arguments that shape it. A wrapper gives `stamp_of` its part's item. A source that defines
-        no stamp is told apart by position alone, and so is cached only under its user's key.
+        arguments that shape it. A wrapper gives `stamps_of` its parts' items. A source that
+        has none is told apart by position alone, and so is cached only under its user's key.
         """
-        return _position_stamp(self, index)
+        return _position_stamps(self, indices)
 
     def select(self, indices: NDArray[np.int64]) -> Selection | None:
         """These items as rows of columns; or None for all indices, if they are not such rows."""
@@ -162,20 +162,23 @@ def is_fixed(source: Any) -> bool:
     return _is_ours(source) and bool(source.is_fixed)
 
 
-def stamp_of(source: Any, index: int) -> str:
-    """The stamp of an item of any source."""
-    return source.stamp(index) if isinstance(source, BaseSource) else _position_stamp(source, index)
+def stamps_of(source: Any, indices: Sequence[int]) -> list[str]:
+    """The stamps of some items of any source."""
+    if isinstance(source, BaseSource):
+        return source.stamps(indices)
+    return _position_stamps(source, indices)
 
 
 def unstamped_roots(source: object) -> list[object]:
     """The objects in `source` whose stamps do not change with their data."""
-    if not isinstance(source, BaseSource) or type(source).stamp is BaseSource.stamp:
+    if not isinstance(source, BaseSource) or type(source).stamps is BaseSource.stamps:
         return [source]
     return [root for part in source.parts() for root in unstamped_roots(part)]
 
 
-def _position_stamp(source: Sized, index: int) -> str:
-    return f"{index} of {len(source)}"
+def _position_stamps(source: Sized, indices: Sequence[int]) -> list[str]:
+    length = len(source)
+    return [f"{index} of {length}" for index in indices]
 
 
 def _is_ours(source: object) -> bool:

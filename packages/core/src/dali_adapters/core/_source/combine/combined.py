@@ -10,7 +10,7 @@ from typing import Any, overload
 import numpy as np
 
 from ..._arguments import integer
-from ..contract import BaseSource, stamp_of
+from ..contract import BaseSource, stamps_of
 from ..epochs import EpochSetter
 from ..selection import Selection
 from .maps import Chain, Found, IndexMap, Indices, Picks, groups
@@ -118,10 +118,14 @@ class Combined(Composable):
             facts.update((f"source {number}'s {name}", value) for name, value in inside)
         return facts
 
-    def stamp(self, index: int) -> str:
-        [(part, epoch, found)] = self._find(np.array([index], np.int64))
-        stamp = stamp_of(part.indexed.at_epoch(epoch), int(found.indices[0]))
-        return f"{found.part} {stamp}" if len(self._parts) > 1 else stamp
+    def stamps(self, indices: Sequence[int]) -> list[str]:
+        stamps = [""] * len(indices)
+        for part, epoch, found in self._find(np.array(indices, np.int64)):
+            inner = stamps_of(part.indexed.at_epoch(epoch), found.indices.tolist())
+            prefix = f"{found.part} " if len(self._parts) > 1 else ""
+            for place, stamp in zip(found.places.tolist(), inner, strict=True):
+                stamps[place] = prefix + stamp
+        return stamps
 
     def select(self, indices: Indices) -> Selection | None:
         if self._table is None:

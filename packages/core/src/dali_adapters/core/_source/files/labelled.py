@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..combine.combined import Composable
-from .reading import read_file, read_files
+from .reading import file_stamps, read_file, read_files
 
 
 class Runs:
@@ -63,14 +63,10 @@ class Files(Composable):
 
     def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
         rows = list(map(range(len(self)).__getitem__, indices))
-        paths, labels = self._paths(rows), self._labels
-        if isinstance(labels, np.ndarray):
-            values = labels[rows].tolist()
-        else:
-            values = list(map(self.label_of, rows))
+        paths, labels = self._paths(rows), self._labels_of(rows)
         return [
             {"image": data, "label": label, "path": path}
-            for data, label, path in zip(read_files(paths), values, paths, strict=True)
+            for data, label, path in zip(read_files(paths), labels, paths, strict=True)
         ]
 
     def _origin(self) -> str:
@@ -86,11 +82,15 @@ class Files(Composable):
         position = self._position(index)
         return None if self._labels is None else self._labels[position].tolist()
 
-    def stamp(self, index: int) -> str:
-        path = self.path_of(index)
-        file = os.stat(path)  # noqa: PTH116 (Path is far slower)
-        # A copy or an archive may set the time of the last write, but not that of the last change.
-        return f"{path} {file.st_size} {file.st_mtime_ns} {file.st_ctime_ns} {self.label_of(index)}"
+    def stamps(self, indices: Sequence[int]) -> list[str]:
+        paths = self._paths(rows := list(indices))
+        facts = zip(paths, file_stamps(paths), self._labels_of(rows), strict=True)
+        return [f"{path} {stamp} {label}" for path, stamp, label in facts]
+
+    def _labels_of(self, rows: list[int]) -> list[Any]:
+        if isinstance(self._labels, np.ndarray):
+            return list(self._labels[rows].tolist())
+        return list(map(self.label_of, rows))
 
     def _paths(self, rows: list[int]) -> list[str]:
         """`path_of` for many rows, at a fraction of its cost for each."""

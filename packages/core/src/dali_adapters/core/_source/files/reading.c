@@ -31,3 +31,18 @@ void fill(const char *const *paths, int64_t count, int64_t *sizes, char *const *
             close(file);
     }
 }
+
+static int64_t nanoseconds(struct timespec time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
+
+// Each file's size and two times. 0 leaves all of them to reading.py.
+int date(const char *const *paths, int64_t count, int64_t (*facts)[3]) {
+    for (int64_t row = 0; row < count; row++) {
+        struct stat status;
+        if (syscall(SYS_stat, paths[row], &status))
+            return 0;
+        facts[row][0] = status.st_size;
+        facts[row][1] = nanoseconds(status.st_mtim);
+        facts[row][2] = nanoseconds(status.st_ctim);
+    }
+    return 1;
+}

@@ -40,9 +40,7 @@ def read_files(paths: Sequence[str]) -> list[bytes]:
     if compiled is None or not paths:
         return list(map(read_file, paths))
     count = len(paths)
-    names, buffers = (ctypes.c_char_p * count)(), (ctypes.c_char_p * count)()
-    sizes = (ctypes.c_int64 * count)()
-    names[:] = os.fsencode("\0".join(paths)).split(b"\0")
+    names, buffers, sizes = _names(paths), (ctypes.c_char_p * count)(), (ctypes.c_int64 * count)()
     compiled.measure(names, ctypes.c_int64(count), sizes)
     buffers[:] = files = [_unfilled_bytes(None, size) if size > 0 else b"" for size in sizes[:]]
     compiled.fill(names, ctypes.c_int64(count), sizes, buffers)
@@ -50,3 +48,21 @@ def read_files(paths: Sequence[str]) -> list[bytes]:
         data if size > 0 else read_file(path)
         for path, data, size in zip(paths, files, sizes[:], strict=True)
     ]
+
+
+def file_stamps(paths: Sequence[str]) -> list[str]:
+    """For each file its size, and the times of its last write and its last change.
+
+    A copy or an archive can set the first of those times, but not the second.
+    """
+    compiled, facts = library(_SOURCE), (ctypes.c_int64 * (3 * len(paths)))()
+    if compiled and paths and compiled.date(_names(paths), ctypes.c_int64(len(paths)), facts):
+        rows = zip(facts[0::3], facts[1::3], facts[2::3], strict=True)
+        return [f"{size} {written} {changed}" for size, written, changed in rows]
+    return [f"{each.st_size} {each.st_mtime_ns} {each.st_ctime_ns}" for each in map(os.stat, paths)]
+
+
+def _names(paths: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
+    names = (ctypes.c_char_p * len(paths))()
+    names[:] = os.fsencode("\0".join(paths)).split(b"\0")
+    return names
