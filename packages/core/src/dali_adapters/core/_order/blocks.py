@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 # Blocks are asked for this share of a block's life before they are needed, which adds as much
 # to the memory that they take.
-_LEAD = 1 / 4
+_LEAD = 1 / 8
 _LEAST_STEPS_AHEAD = 2
 # A rank fetches at most this much beyond its own samples, to take shared blocks in one piece.
 _SURPLUS = 1 / 20
