@@ -1,0 +1,1 @@
+"""Images with boxes and masks, from annotations in COCO's format."""

@@ -1,0 +1,65 @@
+"""Turn segmentations into pixels, which pycocotools defines."""
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_TRIANGLE = 6  # Coordinates. pycocotools would take a first polygon of four for a box.
+
+
+def require_pycocotools() -> None:
+    """Say what to install, if masks cannot be drawn."""
+    if find_spec("pycocotools") is None:
+        raise ImportError(
+            'masks=True needs pycocotools, which is not installed; install the "coco" extra: '
+            'pip install "dali-adapters[coco]"'
+        )
+
+
+def draw_masks(segmentations: Sequence[Any], width: int, height: int) -> NDArray[np.uint8]:
+    """Ones inside each object and zeros outside it, as ``(objects, height, width)``."""
+    from pycocotools import mask as runs
+
+    masks = np.zeros((len(segmentations), height, width), np.uint8)
+    for mask, given in zip(masks, segmentations, strict=True):
+        if isinstance(given, dict):
+            _check_runs(given, width, height)
+            is_listed = isinstance(given["counts"], list)
+            encoded = runs.frPyObjects(given, height, width) if is_listed else given
+        elif polygons := [polygon for polygon in given if len(polygon) >= _TRIANGLE]:
+            encoded = runs.merge(runs.frPyObjects(polygons, height, width))
+        else:
+            continue
+        # Only the part that holds the object is turned from columns into rows, which is slow.
+        left, top, across, down = runs.toBbox(encoded).astype(int)
+        part = slice(top, top + down), slice(left, left + across)
+        mask[part] = runs.decode(encoded)[part]
+    return masks
+
+
+def _check_runs(given: dict[str, Any], width: int, height: int) -> None:
+    if given["size"] != [height, width]:
+        raise ValueError(
+            f"a mask has the height and width {given['size']}, but the image has {[height, width]}"
+        )
+    # pycocotools would leave the pixels after the last run as it found their memory.
+    counts = given["counts"]
+    if (total := sum(counts if isinstance(counts, list) else _unpacked(counts))) != width * height:
+        raise ValueError(f"a mask's runs cover {total} pixels, but the image has {width * height}")
+
+
+def _unpacked(text: str) -> list[int]:
+    """Signed numbers in groups of five bits. From the fourth on, each adds to the last but one."""
+    counts: list[int] = []
+    value = shift = 0
+    for code in text.encode():
+        group = code - ord("0")
+        value, shift = value | (group & 0x1F) << shift, shift + 5
+        if not group & 0x20:
+            value -= (group & 0x10) << (shift - 4)
+            counts.append(value + counts[-2] if len(counts) > 2 else value)
+            value = shift = 0
+    return counts
