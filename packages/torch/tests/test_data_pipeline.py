@@ -262,7 +262,7 @@ def every_stage(model):
 
 
 @KINDS
-@pytest.mark.parametrize("make", [stock, ours])
+@pytest.mark.parametrize("make", [stock, ours, lambda: ours().dataloader()])
 def test_attaching_twice_applies_the_hooks_once_in_every_stage(make, kind, digit):
     pipeline, model = kind(), Model(make)
     model.example_input_array = torch.zeros(2, 2)  # The summary must not run the hooks on it.
@@ -280,6 +280,31 @@ def test_each_stage_has_the_pipeline_last_attached_to_it_or_none(make):
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_of_a_model_keeps_its_hooks(clone):
     assert every_stage(clone(OnDevice().attach(Model(stock)))) == [[1356, 2356]] * 3
+
+
+@pytest.mark.parametrize("with_info", [False, True])
+def test_read_and_after_get_their_generators_through_the_hooks(with_info):
+    class Unchanged(DataPipeline):
+        load_sample = pre_collate = device_post_collate = lambda self, value: value
+
+    settings = {
+        "batch_size": 2,
+        "read": lambda item, rng, /: rng.random(),
+        "after": lambda batch, *, rng: [*(batch[0] if with_info else batch).tolist(), rng.random()],
+        "with_info": with_info,
+    }
+    expected = list(Loader(range(4), **settings))
+    assert list(Unchanged().to_dataloader(range(4), **settings)) == expected
+    model = Unchanged().attach(Model(lambda: Loader(range(4), **settings)))
+    assert list(model.train_dataloader()) == expected
+
+
+def test_device_hooks_are_not_left_out_in_silence_if_lightning_renames_its_loop(monkeypatch):
+    model = OnHost().attach(Model(stock))
+    model.trainer = trainer()
+    monkeypatch.delattr(pl.Trainer, "_active_loop")
+    with pytest.raises(RuntimeError, match="this Lightning has no Trainer._active_loop"):
+        model.on_after_batch_transfer(torch.ones(2), 0)
 
 
 def test_a_loader_that_the_pipeline_made_gets_no_hook_again():

@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from accelerate.state import AcceleratorState
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -52,6 +54,21 @@ def test_train_lightning_learns_and_continues_from_its_checkpoint(run, shapes, t
     # A run that started afresh would keep the first one's files, and add its own.
     assert {path.stem for path in (tmp_path / "run").iterdir()} == {"epoch=4-step=120", "last"}
     assert accuracies(output)[-1] > 80
+
+
+def test_train_hugging_face_learns_and_a_resumed_run_ends_with_the_same_weights(
+    run, shapes, tmp_path, request
+):
+    request.addfinalizer(lambda: AcceleratorState._reset_state(reset_partial_state=True))
+    assert accuracies(run("train_hugging_face.py", shapes, "--checkpoints", "whole"))[-1] > 80
+    # An epoch has 25 steps, so this checkpoint lies within the third.
+    shutil.copytree(tmp_path / "whole/checkpoint-60", tmp_path / "rest/checkpoint-60")
+    assert "step 100: " in run("train_hugging_face.py", shapes, "--checkpoints", "rest")
+    assert not (tmp_path / "rest/checkpoint-30").exists()
+    whole, rest = (
+        tmp_path / name / "checkpoint-100/model.safetensors" for name in ("whole", "rest")
+    )
+    assert whole.read_bytes() == rest.read_bytes()
 
 
 def test_train_torchrun_learns_and_continues_on_another_number_of_ranks(

@@ -11,10 +11,12 @@ import pytest
 import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader, DistributedSampler
 
 from dali_adapters.core import Padded
 from dali_adapters.torch import DataModule, Loader
+from dali_adapters.torch._trainers import lightning
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::lightning.fabric.utilities.warnings.PossibleUserWarning"),
@@ -309,6 +311,49 @@ def test_overfitting_gets_the_same_batches_in_every_epoch():
     with pytest.warns(UserWarning, match="requested to overfit"):
         model = fit(sized(), max_epochs=3, overfit_batches=2)
     assert model.trained == plain(sized, 1, limit=2) * 3
+
+
+@pytest.mark.filterwarnings("error:the loader cannot find")
+def test_the_batch_size_finder_stops_at_the_size_of_the_source(tmp_path):
+    class Tuned(Recorder):
+        batch_size = 2
+
+        def train_dataloader(self):
+            return sized(32, self.batch_size)
+
+        val_dataloader = train_dataloader
+
+    model, tuned = Tuned(), trainer(default_root_dir=tmp_path, max_epochs=2)
+    assert Tuner(tuned).scale_batch_size(model) == 32
+    model.trained.clear()
+    tuned.fit(model)
+    assert model.trained == plain(partial(sized, 32, 32), 2)
+
+
+@pytest.mark.parametrize("make", [sized, stream])
+def test_its_dataloader_follows_the_trainer_as_the_loader_does(tmp_path, make):
+    whole = fit(make().dataloader(), callbacks=[checkpoints(tmp_path, "batch")], max_epochs=2)
+    assert whole.trained == plain(make, 2)
+    rest = fit(make().dataloader(), resume=tmp_path / "step=7.ckpt", max_epochs=2)
+    assert rest.trained == whole.trained[7:]
+    assert trainer().predict(whole, make().dataloader()) == plain(make, 1)
+
+
+@pytest.mark.parametrize("name", ["_combined_loader._mode", "epoch_loop.batch_progress.total"])
+def test_a_lightning_that_lacks_what_the_loader_reads_is_refused(monkeypatch, name):
+    # Lightning needs the name itself, so it is the loader that gets to ask for another.
+    renamed = [each.replace(name, f"{name}_2") for each in lightning._INTERNALS]
+    monkeypatch.setattr(lightning, "_INTERNALS", renamed)
+    with pytest.raises(RuntimeError, match=f"this Lightning has no Trainer.fit_loop.{name}_2"):
+        fit(sized(), max_epochs=1)
+
+
+def test_a_lightning_whose_loops_have_moved_is_reported(monkeypatch):
+    for name, module in list(sys.modules.items()):
+        if name.startswith("lightning.pytorch.loops."):
+            monkeypatch.setattr(module, "__name__", name.replace("loops", "stages"))
+    with pytest.warns(UserWarning, match="a resumed run may lose or repeat batches"):
+        assert fit(sized(), max_epochs=1).trained == plain(sized, 1)
 
 
 def test_a_data_module_serves_each_stage_and_leaves_out_the_others():

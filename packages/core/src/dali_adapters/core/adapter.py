@@ -9,6 +9,8 @@ from ._collate.handoff import collate
 from ._dali.deferred import pipeline_twin, wait_for_stream
 from ._dali.dropin.iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
+from ._loader.steering import Steered
+from ._read.randomness import rng_caller
 
 __all__ = [
     "Adapter",
@@ -16,6 +18,7 @@ __all__ = [
     "Capsule",
     "PipelineBatch",
     "PipelineIterator",
+    "Steered",
     "Structure",
     "collate",
     "copy_into",
@@ -24,5 +27,6 @@ __all__ = [
     "is_numeric",
     "map_fields",
     "pipeline_twin",
+    "rng_caller",
     "wait_for_stream",
 ]

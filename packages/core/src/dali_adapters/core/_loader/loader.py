@@ -144,18 +144,18 @@ class BaseLoader(Settings):
         components, progress, notices = runtime.components, runtime.progress, runtime.notices
         start, timers = progress.upcoming, components.timers
         components.source.announce(start.cursor.epoch)
-        order = components.orders.current(self, adapter)
+        order = start.steering.apply(components.orders.current(self, adapter))
         if unsure := components.orders.may_be_sharded(self, order):
             notices.warn("sharding", unsure)
         setup = components.setup(self, order, self._choose_gpu(adapter))
         deliver = self._delivery(adapter, setup)
-        budget = ErrorBudget(self.max_errors, from_start=start.cursor.position == 0)
+        budget = ErrorBudget(self.max_errors, from_start=start.is_whole)
         runtime.skipped = budget.skipped
         steps = runtime.epochs.run(setup, start.cursor)
         try:
             for ready in filter(budget.admit, steps):
                 step = ready.step
-                if not step.share.count and self.last_batch == "partial":
+                if not (step.share.count or step.share.remainder) and self.last_batch == "partial":
                     notices.warn("filler")
                 if setup.draws.found:
                     notices.warn(*setup.draws.found)
@@ -163,6 +163,7 @@ class BaseLoader(Settings):
                     notices.warn("serial", type(self.source).__name__)
                 value = deliver(ready)
                 progress.advance(start, step.next_cursor, step.epoch_steps)
+                progress.share = step.share
                 delivered = time.perf_counter()
                 timers.count(step.share.count - len(ready.skipped), delivered - resumed)
                 yield value
@@ -171,7 +172,7 @@ class BaseLoader(Settings):
         finally:
             steps.close()
             progress.leave(start)
-        if start.used or start.cursor.position:
+        if start.used or not start.is_whole:
             progress.advance(start, Cursor(start.cursor.epoch + 1))
         else:
             notices.warn("no step")

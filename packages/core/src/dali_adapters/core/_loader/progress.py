@@ -1,8 +1,26 @@
 """Which epoch comes next, and how far the caller has got."""
 
 import threading
+from dataclasses import replace
+from typing import NamedTuple
 
+from .._order.contract import Order
+from .._order.schedule import Share
+from .._order.skipping import Skipping
 from .._order.state import Cursor
+
+
+class Steering(NamedTuple):
+    """What a trainer asks of one epoch, as `Steered` describes it."""
+
+    skip: int = 0
+    even: bool = False
+
+    def apply(self, order: Order) -> Order:
+        """The order for that epoch."""
+        if self.even:
+            order = replace(order, schedule=replace(order.schedule, even=True))
+        return Skipping(order.schedule, order.seed, order, self.skip) if self.skip else order
 
 
 class EpochStart:
@@ -10,7 +28,13 @@ class EpochStart:
 
     def __init__(self, cursor: Cursor) -> None:
         self.cursor = cursor
+        self.steering = Steering()
         self.used = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the iterator begins with its epoch's first step."""
+        return not (self.cursor.position or self.steering.skip)
 
 
 class Progress:
@@ -18,6 +42,8 @@ class Progress:
 
     def __init__(self, cursor: Cursor | None = None) -> None:
         self._lock = threading.RLock()
+        self.share: Share | None = None
+        """That of the batch that was delivered last."""
         self.choose(cursor or Cursor())
 
     def choose(self, cursor: Cursor) -> None:

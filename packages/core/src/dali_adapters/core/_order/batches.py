@@ -86,16 +86,23 @@ class Batched(Order):
             if len(ahead) < fewest:
                 return
             sizes = list(map(len, ahead))
-            taken = _step_batches(sizes, ranks) if schedule.last_batch == "partial" else ranks
+            full = max(*sizes_seen, *sizes, 0)
+            # Filler can only come last among the ranks' rows if all batches but one are full.
+            even = (
+                schedule.even and ranks == schedule.world and {*sizes_seen, *sizes[:-1]} <= {full}
+            )
+            borrows = schedule.last_batch == "partial" and not even
+            taken = _step_batches(sizes, ranks) if borrows else ranks
             sizes, last = sizes[:taken], len(ahead) - taken < fewest
-            number, offset, count = _pieces(sizes, ranks)[schedule.rank % ranks]
-            rows = max(count, 1)
+            number, offset, count = _pieces(sizes, ranks, split=not even)[schedule.rank % ranks]
+            rows = sizes[0] if even else max(count, 1)
             sizes_seen.update(sizes[:-1] if last else sizes)
             if schedule.last_batch == "pad":
                 # The last batch is short if all the others have one size, and that is larger.
                 rows = max({sizes[number], *sizes_seen}) if len(sizes_seen) == 1 else sizes[number]
             done += len(sizes)
             share = Share(first + sum(sizes[:number]) + offset, count, rows, done, last)
+            share = share._replace(remainder=sum(sizes) % (full * ranks)) if even else share
             indices = _checked_indices(ahead[number], length)[offset : offset + max(count, 1)]
             yield Step(start.epoch, share, schedule.global_position(share), indices)
             ahead, first = ahead[taken:], first + sum(sizes)
@@ -110,11 +117,11 @@ def _step_batches(sizes: list[int], ranks: int) -> int:
     return ranks
 
 
-def _pieces(sizes: list[int], ranks: int) -> list[tuple[int, int, int]]:
+def _pieces(sizes: list[int], ranks: int, *, split: bool) -> list[tuple[int, int, int]]:
     """For each rank, a batch, and the offset and size of its piece. An empty one needs filler."""
     cuts = [1] * len(sizes)
     largest = sorted((-float(size), number) for number, size in enumerate(sizes))
-    for _ in range(min(ranks, sum(sizes)) - len(sizes)):
+    for _ in range(min(ranks, sum(sizes)) - len(sizes) if split else 0):
         number = largest[0][1]
         cuts[number] += 1
         heapq.heapreplace(largest, (-sizes[number] / cuts[number], number))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import ClassVar
 
 from .schedule import Schedule
@@ -31,6 +32,12 @@ class Order(ABC):
     @abstractmethod
     def steps(self, start: Cursor) -> Iterator[Step]:
         """The steps from `start` to the end of its epoch. The last one says that it is."""
+
+    def skip(self, epoch: int, count: int) -> tuple[Cursor | None, Iterator[Step]]:
+        """The cursor after an epoch's first `count` steps, if it has them, and the other steps."""
+        steps = self.steps(Cursor(epoch))
+        last = next(islice(steps, count - 1, None), None)
+        return last and last.next_cursor, steps
 
     @abstractmethod
     def step_count(self, start: Cursor) -> int:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -37,6 +37,10 @@ class Permutation(Order):
         index_at = partial(self.indices_at, length=length, key=self.key_of(start.epoch))
         steps = indexed_steps(self.schedule, start, length, index_at)
         return self.fetching(steps, start) if self.ahead else steps
+
+    def skip(self, epoch: int, count: int) -> tuple[Cursor | None, Iterator[Step]]:
+        cursor, _ = Order.skip(replace(self, ahead=False), epoch, count)  # This fetches nothing.
+        return cursor, self.steps(cursor) if cursor and cursor.epoch == epoch else iter(())
 
     def key_of(self, epoch: int) -> int:
         """The randomness of an epoch."""

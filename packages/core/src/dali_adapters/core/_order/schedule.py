@@ -28,6 +28,9 @@ class Share(NamedTuple):
     last: bool
     """Whether the step ends the epoch."""
 
+    remainder: int = 0
+    """In an `even` step that is not full, how many of all ranks' rows come before the filler."""
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -39,6 +42,9 @@ class Schedule:
     last_batch: LastBatch
     presharded: bool = False
     """Whether the samples to cut are this rank's alone, as the sampler or stream shards itself."""
+
+    even: bool = False
+    """Whether all ranks get equally many rows in the last step, and the last ranks the filler."""
 
     @property
     def takers(self) -> int:
@@ -63,6 +69,11 @@ class Schedule:
         if remaining < fewest:
             return None
         taken = min(full, remaining)
+        if self.even and self.takers == self.world:
+            rows = self.batch_size if self.last_batch == "pad" else -(-taken // self.world)
+            count = min(max(taken - self.rank * rows, 0), rows)
+            first, last = position + min(self.rank * rows, taken - 1), remaining - taken < fewest
+            return Share(first, count, rows, position + taken, last, taken % full)
         starves_a_rank = 0 < remaining - taken < self.takers
         if starves_a_rank and self.last_batch == "partial" and self.batch_size > 1:
             taken = remaining - self.takers

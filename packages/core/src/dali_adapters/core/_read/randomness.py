@@ -3,6 +3,7 @@
 import inspect
 import random
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,15 +19,13 @@ class UserFunction:
         self._function = function
         self._role = role
         self._seed = seed
-        self._rng = _rng_parameter(function)
+        self._with_rng = rng_caller(function)
 
     def __call__(self, value: Any, epoch: int, position: int) -> Any:
-        if self._rng is None:
+        if self._with_rng is None:
             return self._function(value)
         rng = np.random.default_rng(derive_key(self._seed, epoch, self._role, "rng", position))
-        if self._rng.kind is self._rng.POSITIONAL_ONLY:
-            return self._function(value, rng)
-        return self._function(value, rng=rng)
+        return self._with_rng(value, rng)
 
 
 def seed_global_generators(seed: int) -> None:
@@ -54,9 +53,17 @@ class GlobalGenerators:
         return {"Python": random.getstate(), **{a.name: a.random_state() for a in adapters}}
 
 
-def _rng_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+def rng_caller(function: Callable[..., Any]) -> Callable[[Any, np.random.Generator], Any] | None:
+    """`function` as one of a value and a generator; None if it has no required ``rng``."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):  # Many built-in functions have no signature.
         return None
-    return next((p for p in parameters[1:] if p.name == "rng" and p.default is p.empty), None)
+    rng = next((p for p in parameters[1:] if p.name == "rng" and p.default is p.empty), None)
+    if rng is None:
+        return None
+    return function if rng.kind is rng.POSITIONAL_ONLY else partial(_by_name, function)
+
+
+def _by_name(function: Callable[..., Any], value: Any, rng: np.random.Generator) -> Any:
+    return function(value, rng=rng)

@@ -9,6 +9,8 @@ from typing import Any, Protocol
 from torch.utils.data import DataLoader
 
 from .._loader import Loader
+from .._trainers import lightning
+from .._trainers.dataloader import LoaderDataLoader
 from .steps import Chain, Step, WorkerHalf
 
 _STAGES = ("train", "val", "test", "predict")
@@ -64,6 +66,8 @@ def _hooked(given: Any, pipeline: Hooks) -> Any:
             return given
         settings: dict[str, Any] = pipeline._settings(vars(given))
         return replace(given, **settings)
+    if isinstance(given, LoaderDataLoader):
+        return LoaderDataLoader(_hooked(given.loader, pipeline), given.even_batches)
     if isinstance(given, DataLoader):
         return given if _is_from(pipeline, given.collate_fn) else _hooked_torch(given, pipeline)
     if isinstance(given, Mapping):
@@ -71,7 +75,7 @@ def _hooked(given: Any, pipeline: Hooks) -> Any:
     if isinstance(given, (list, tuple)):
         return _like(given, [_hooked(part, pipeline) for part in given])
     if hasattr(given, "iterables"):  # Lightning's CombinedLoader.
-        return type(given)(_hooked(given.iterables, pipeline), given._mode)
+        return type(given)(_hooked(given.iterables, pipeline), lightning.internal(given, "_mode"))
     raise TypeError(
         f"hooks cannot be attached to a {type(given).__name__}; let the model return a Loader or "
         "a torch DataLoader, or a list or dict of them"
@@ -98,12 +102,14 @@ def _is_from(pipeline: Hooks, *functions: Any) -> bool:
 def _after_transfer(own: Callable[..., Any], model: Any, batch: Any, dataloader_idx: int) -> Any:
     """Run the device half of the `DataLoader` that `batch` is from. A `Loader` runs its own."""
     try:
-        combined = model.trainer._active_loop._combined_loader
-    except (RuntimeError, AttributeError):
-        combined = None
+        trainer = model.trainer
+    except RuntimeError:  # It has none.
+        trainer = None
+    loop = trainer and lightning.internal(trainer, "_active_loop")
+    combined = loop and lightning.internal(loop, "_combined_loader")
     if combined is None:  # Summaries and exports pass example inputs through here too.
         return own(batch, dataloader_idx)
-    one_by_one = combined._mode == "sequential"
+    one_by_one = lightning.internal(combined, "_mode") == "sequential"
     loaders = combined.flattened[dataloader_idx] if one_by_one else combined.iterables
     return own(_finish(loaders, batch), dataloader_idx)
 

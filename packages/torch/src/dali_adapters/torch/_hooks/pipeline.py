@@ -6,9 +6,11 @@ from typing import Any, TypeVar
 
 from torch.utils.data import default_collate
 
+from dali_adapters.core.adapter import rng_caller
+
 from .._loader import Loader
 from . import attachment, steps
-from .steps import Chain, Step, WorkerHalf
+from .steps import Chain, RandomChain, Step, WorkerHalf
 
 _Model = TypeVar("_Model")
 
@@ -130,4 +132,5 @@ class DataPipeline:
 
     def _chain(self, *parts: Step | None) -> Step | None:
         present = [part for part in parts if part is not None]
-        return Chain(self, present) if present else None
+        kind = RandomChain if any(map(rng_caller, present)) else Chain
+        return kind(self, present) if present else None

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from dali_adapters.core.adapter import Structure, collate, get_adapter, map_fields
+from dali_adapters.core.adapter import Structure, collate, get_adapter, map_fields, rng_caller
 
 Step = Callable[[Any], Any]
 
@@ -23,6 +24,19 @@ class Chain:
         for step in self.steps:
             value = step(value)
         return value
+
+
+class RandomChain(Chain):
+    """A chain that asks a loader for a generator, for those of its steps that do."""
+
+    def __call__(self, value: Any, rng: np.random.Generator) -> Any:  # type: ignore[override]
+        for step, with_rng in zip(self.steps, self._callers, strict=True):
+            value = with_rng(value, rng) if with_rng else step(value)
+        return value
+
+    @cached_property
+    def _callers(self) -> list[Callable[[Any, np.random.Generator], Any] | None]:
+        return [rng_caller(step) for step in self.steps]
 
 
 @dataclass(frozen=True)

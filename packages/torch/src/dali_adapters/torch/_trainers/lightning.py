@@ -15,11 +15,27 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
+from types import FrameType
 from typing import Any, NamedTuple
 
 from dali_adapters.core.adapter import BaseLoader
 
-_LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
+_LIGHTNING = ("lightning.", "lightning_fabric.", "pytorch_lightning.")
+_REMEDY = "install lightning 2.6, or upgrade dali-adapters"
+
+# What this module reads of a trainer's `fit_loop`. None of it is Lightning's public API.
+_INTERNALS = (
+    "_combined_loader._mode",
+    "_combined_loader.limits",
+    "epoch_loop.batch_progress.current.increment_by",
+    "epoch_loop.batch_progress.is_last_batch",
+    "epoch_loop.batch_progress.total.processed",
+    "epoch_loop.restarted_on_train_batch_end",
+    "epoch_progress.current.processed",
+    "max_batches",
+    "restarting",
+)
 
 
 @dataclass
@@ -79,10 +95,11 @@ def load(loader: BaseLoader, state: Mapping[str, Any]) -> None:
     BaseLoader.load_state_dict(loader, state)
     if not (call := _lightning_call(loader)):
         return
+    _check(call.trainer)
     _trainings[loader] = _Training(loaded=dict(state))
     fit = call.trainer.fit_loop
     batches = fit.epoch_loop.batch_progress
-    steps, combined = _length(loader), fit._combined_loader
+    steps, combined = length(loader), fit._combined_loader
     epoch_steps = (min if combined._mode == "min_size" else max)(combined.limits)
     # With another batch size or number of ranks, the saved count would end the epoch too soon.
     if steps == epoch_steps != math.inf:
@@ -92,13 +109,42 @@ def load(loader: BaseLoader, state: Mapping[str, Any]) -> None:
             batches.current.increment_by(steps - batches.current.processed)
 
 
+def is_overfitting(loader: BaseLoader) -> bool:
+    """Whether the caller is the loop of a trainer with `overfit_batches`."""
+    call = _lightning_call(loader, needs_loop=False)
+    return bool(call and call.trainer.overfit_batches)
+
+
+def is_lightnings(frame: FrameType) -> bool:
+    """Whether `frame` runs code of Lightning or Fabric."""
+    return str(frame.f_globals.get("__name__")).startswith(_LIGHTNING)
+
+
+def internal(owner: object, name: str) -> Any:
+    """An attribute that Lightning does not promise to keep."""
+    try:
+        return attrgetter(name)(owner)
+    except AttributeError as error:
+        raise RuntimeError(
+            f"this Lightning has no {type(owner).__name__}.{name}, which dali-adapters needs to "
+            f"follow the Trainer; {_REMEDY}"
+        ) from error
+
+
+def _check(trainer: Any) -> None:
+    for name in _INTERNALS:
+        internal(trainer, f"fit_loop.{name}")
+
+
 def _train(loader: BaseLoader, training: _Training, trainer: Any, cycling: bool) -> Iterator[Any]:
     """Being a generator, this reads the counters as late as it can: at the first fetch."""
+    _check(trainer)
     fit = trainer.fit_loop
     if not cycling and not _seek(loader, training, trainer):
         return
     # A `training_step` that takes `dataloader_iter` fetches for itself, any number at a time.
-    one_for_each_step = hasattr(fit._data_fetcher, "batches")
+    step = inspect.signature(trainer.lightning_module.training_step)
+    one_for_each_step = "dataloader_iter" not in step.parameters
     total = fit.epoch_loop.batch_progress.total.processed
     if cycling and training.recent:
         total = training.recent[-1][0]
@@ -141,7 +187,7 @@ def _passes(loader: BaseLoader, fit: Any) -> int:
     """How often a longer loader makes this one start in an epoch. Each pass gets its own number."""
     combined = fit._combined_loader
     cycled = combined._mode == "max_size_cycle" and len(combined.flattened) > 1
-    ratio = fit.max_batches / max(_length(loader), 1)
+    ratio = fit.max_batches / max(length(loader), 1)
     return max(1, math.ceil(ratio)) if cycled and math.isfinite(ratio) else 1
 
 
@@ -157,27 +203,36 @@ def _coming_epoch(trainer: Any) -> int:
     return epoch + 1 if saved_on_last_batch and not settled else epoch
 
 
-def _lightning_call(loader: BaseLoader) -> _Call | None:
+def _lightning_call(loader: BaseLoader, *, needs_loop: bool = True) -> _Call | None:
     """The trainer whose loop calls a method of `loader`, with no one else's code in between."""
-    frame, cycling = inspect.currentframe(), False
+    frame, cycling, is_in_trainer = inspect.currentframe(), False, False
     while frame := frame and frame.f_back:
         module = frame.f_globals.get("__name__", "")
-        if module.startswith(_LIGHTNING):
+        if is_lightnings(frame):
             cycling |= frame.f_code.co_name == "__next__"
             loop = frame.f_locals.get("self") if ".loops." in module else None
             if trainer := getattr(loop, "trainer", None):
                 return _Call(trainer, cycling)
-        elif module != __name__ and not _is_method_of(loader, frame.f_code):
+            is_in_trainer |= frame.f_code.co_name == "fit"
+        elif module.rpartition(".")[0] != __package__ and not _is_method_of(loader, frame.f_code):
             break
+    if is_in_trainer and needs_loop:
+        warnings.warn(
+            "the loader cannot find the loop of this Lightning's Trainer, so a resumed run may "
+            f"lose or repeat batches; {_REMEDY}",
+            stacklevel=1,
+        )
     return None
 
 
 def _is_method_of(loader: BaseLoader, code: Any) -> bool:
     methods = (vars(kind).get(code.co_name) for kind in type(loader).__mro__)
-    return any(getattr(method, "__code__", None) is code for method in methods)
+    functions = (getattr(method, "fget", method) for method in methods)
+    return any(getattr(function, "__code__", None) is code for function in functions)
 
 
-def _length(loader: BaseLoader) -> float:
+def length(loader: BaseLoader) -> float:
+    """The loader's, or infinity if it has none."""
     try:
         return len(loader)
     except TypeError:
