@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from nvidia.dali.tensors import TensorListCPU
 
 from dali_adapters.core._dali import internals
 from dali_adapters.core._dali.dropin.debug.seeds import operator_seeds
+from dali_adapters.core._dali.internals.pipelines import QuietPipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please set `reader_name`")
 
@@ -54,14 +56,18 @@ def test_the_backend_takes_a_batch_or_samples_with_a_stream(built, first):
 
 
 @pytest.mark.parametrize("data", [np.array([[1], [2]]), [np.array([1]), np.array([2])]])
-def test_a_lean_pipeline_runs_without_leaving_garbage(data, first):
-    with internals.pipelines.LeanPipeline(2, 1, None, prefetch_queue_depth=1) as pipe:
-        pipe.set_outputs(fn.external_source(name="x"))
+def test_a_lean_pipeline_takes_runs_ahead_and_leaves_no_garbage(data):
+    with internals.pipelines.LeanPipeline(2, 1, None) as pipe:
+        pipe.set_outputs(fn.external_source(name="x", no_copy=True))
     pipe.build()
     gc.collect()
-    pipe.feed("x", data)
-    assert first(pipe) == [[1], [2]]
+    kept = [pipe.launch({"x": batch}) for batch in (data, data[1:], data, data[:1])]
+    outputs = [pipe.collect()[0].as_array().tolist() for _ in kept]
+    assert outputs == [[[1], [2]], [[2]], [[1], [2]], [[1]]]
     assert gc.collect() == 0
+    assert all(map(callable, (pipe._pipe.Run, pipe._pipe.Outputs, pipe._shutdown)))
+    pipe.shut_down()
+    assert pipe._pipe is None
 
 
 @pytest.mark.parametrize("deserialized", [False, True])
@@ -120,3 +126,17 @@ def test_the_pipelines_seed_is_cut_to_32_bits(built, first):
 
 def test_a_serialized_pipeline_keeps_its_device_in_field_8(built):
     assert internals.pipelines.without_device(b"") in built(fn.random.uniform).serialize()
+
+
+@pytest.mark.parametrize(("kind", "warns"), [(Pipeline, True), (QuietPipeline, False)])
+def test_only_a_stock_pipeline_warns_of_libraries_that_it_may_not_need(kind, warns, monkeypatch):
+    monkeypatch.setattr(dali.backend, "cuda_checked", False)
+    monkeypatch.setattr(dali.backend, "GetNppVersion", lambda: -1)
+    monkeypatch.setattr(dali.backend.Pipeline, "requires_gpu", lambda pipe: True)
+    with kind(1, 1) as pipe:
+        pipe.set_outputs(fn.random.uniform())
+    pipe._build_graph()
+    with warnings.catch_warnings(record=True) as caught:
+        pipe._init_pipeline_backend()
+    assert any("NPP" in str(warning.message) for warning in caught) == warns
+    assert dali.backend.cuda_checked == warns

@@ -2,7 +2,6 @@
 
 import dataclasses
 import io
-import os
 import sys
 import tarfile
 import threading
@@ -14,6 +13,7 @@ import numpy as np
 import pytest
 
 from dali_adapters.core import Loader, SampleError, columns, image_folder
+from dali_adapters.core._source.files import labelled
 
 # Worker processes cannot import a test module.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -224,8 +224,10 @@ def test_our_files_are_read_early_unless_the_users_code_takes_part(
     for name in range(8):
         (tmp_path / "a" / f"{name}.jpg").write_bytes(b"x")
     loader = Loader(image_folder(tmp_path), read=read, batch_size=2)
-    opened, real = threading.Semaphore(0), os.open
-    monkeypatch.setattr(os, "open", lambda *arguments: opened.release() or real(*arguments))
+    opened, real = threading.Semaphore(0), labelled.read_files
+    monkeypatch.setattr(
+        labelled, "read_files", lambda paths: opened.release(len(paths)) or real(paths)
+    )
     list(loader), list(loader)
     assert all(opened.acquire(timeout=20) for _ in range(16))
     assert opened.acquire(timeout=20 if early else 0.1) == early

@@ -60,7 +60,7 @@ class Engine:
             from .._dali.graph.stage import GraphStage
 
             self._graph = GraphStage(
-                setup.graph, setup.gpu, self._decoders, setup.buffers, setup.timers
+                setup.graph, setup.gpu, self._decoders, setup.buffers, setup.timers, setup.prefetch
             )
         _open_engines.add(self)
         # Exit hooks run last to first, and ours must come before the one that DALI's import adds.
@@ -118,12 +118,12 @@ class Engine:
         if self._processes:
             self._processes.stop()
         deadline = time.monotonic() + _JOIN_SECONDS
+        if self._graph:
+            self._graph.close(_JOIN_SECONDS)
         for thread in threads:
             thread.join(max(0.0, deadline - time.monotonic()))
         if self._processes:
             self._processes.close()
-        if self._graph:
-            self._graph.close()
         self._prefetcher.clear()
         self.setup.buffers.release()
 

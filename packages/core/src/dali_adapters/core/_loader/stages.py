@@ -8,7 +8,8 @@ Stage      Takes       Gives       Thread
 `finish`   `Collated`  `Ready`     The finishing thread, which drives DALI; with no graph, the same.
 =========  ==========  ==========  ================================================================
 
-`engine` puts them on those threads, and `delivery` hands the result to the framework.
+While `finish` waits for DALI, the later batches that are collated and decoded are in flight too.
+`engine` puts the stages on those threads, and `delivery` hands the result to the framework.
 """
 
 from dataclasses import dataclass
@@ -54,9 +55,13 @@ class Stages:
     def collate(self, reading: Reading) -> Collated:
         """Wait for the samples, collate them, and start the graph."""
         step, samples = reading.step, reading.samples.result()
-        if bad := failures_in(samples):
-            return Collated(step, samples, bad, self.recovery.restart(step, samples, bad))
-        return Collated(step, samples, bad, self.assembler.start(step, samples))
+        bad, assembler = failures_in(samples), self.assembler
+        assembly = (
+            self.recovery.restart(step, samples, bad) if bad else assembler.start(step, samples)
+        )
+        if assembler.graph and assembly and assembly.run:
+            assembler.graph.enqueue(assembly.run)
+        return Collated(step, samples, bad, assembly)
 
     def finish(self, collated: Collated) -> Ready:
         """Wait for the graph, and pad. If the graph fails, try again without the rows to blame."""

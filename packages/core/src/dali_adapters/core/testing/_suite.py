@@ -179,16 +179,16 @@ class AdapterSuite:
         self, monkeypatch: pytest.MonkeyPatch
     ) -> None:
         graph = _graph()
-        from .._dali.graph.pipelines import Pipelines
+        from .._dali.graph.runner import Runner
 
-        run, made = Pipelines.run, []
+        run, made = Runner.outputs, []
 
         def recording(*arguments: Any) -> Any:
             # Keeping DALI's outputs alive keeps a copy from taking their address.
             made.extend(outputs := run(*arguments))
             return outputs
 
-        monkeypatch.setattr(Pipelines, "run", recording)
+        monkeypatch.setattr(Runner, "outputs", recording)
         [batch] = self._batches([{"x": _row(row)} for row in range(4)], batch_size=4, graph=graph)
         self._assert_rows(batch["x"], range(4))
         # Of two fields that DALI computed as one, the other must be a copy.

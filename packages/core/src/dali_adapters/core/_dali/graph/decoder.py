@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,7 +31,11 @@ class Decoding(NamedTuple):
     """A column that is being filled."""
 
     column: Pending[Column]
-    parts: Sequence[Pending[None]]
+    parts: Sequence[Future[None]]
+
+    def done(self) -> bool:
+        """Whether `result` would not wait."""
+        return all(part.done() for part in self.parts)
 
     def result(self) -> Column:
         """Wait for the column. Raises `GraphFailure` if a row is to blame."""

@@ -32,7 +32,9 @@ def layout_of(column: Column) -> str | None:
 
 
 def feedable(name: str, column: Column) -> Any:
-    """`column` as an array, or as a list of arrays."""
+    """`column` as an array, or as a list of arrays and `bytes`."""
+    if type(column) is list and set(map(type, column)) == {bytes}:
+        return column
     if not isinstance(column, (np.ndarray, Ragged)):
         try:
             column = [_as_array(name, leaf) for leaf in column]
@@ -43,12 +45,17 @@ def feedable(name: str, column: Column) -> Any:
                 f"{describe(name)} is {' and '.join(sorted(forms))} within one batch; convert its "
                 "images to one mode in `read`"
             )
-    if not dali_has(dtype := column[0].dtype):
+    if not dali_has(dtype := form_of(column[0])[0]):
         raise TypeError(
             f"{describe(name)} is {dtype}, which DALI's operators do not take; convert it in "
             "`read`, or return it from `graph` untouched"
         )
     return column
+
+
+def form_of(row: Any) -> tuple[np.dtype[Any], int]:
+    """The type and rank of a row of what `feedable` gives."""
+    return (np.dtype(np.uint8), 1) if isinstance(row, bytes) else (row.dtype, row.ndim)
 
 
 def _as_array(name: str, leaf: Any) -> Any:

@@ -21,11 +21,11 @@ def output_columns(
     taken: set[int] = set()
     for output in outputs:
         # Two outputs of one node, or x and reshape(x), are views of the same samples.
-        addresses = {output[row].data_ptr() for row in range(len(output))}
+        ends = {output[0].data_ptr(), output[len(output) - 1].data_ptr()}
         # Every row of a constant, in every run, is one view of the operator's own memory.
-        own = len(addresses) == len(output) > 1 and taken.isdisjoint(addresses)
-        taken |= addresses
-        if own and not copy and rows is None and output.is_dense_tensor():
+        own = len(ends) == 2 and taken.isdisjoint(ends) and output.is_dense_tensor()
+        if own and not copy and rows is None:
+            taken |= ends
             columns.append(_array(output.as_tensor()))
         else:
             columns.append(_copied(output, range(len(output)) if rows is None else rows))

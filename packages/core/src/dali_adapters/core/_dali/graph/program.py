@@ -1,7 +1,7 @@
 """A graph that is defined once, and the tasks that compute parts of it."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Program:
         self._draws: dict[str, tuple[str, int]] = {}
         self._numbers = itertools.count() if numbers is None else iter(numbers)
         with self.defining():
-            self._rows = fn.external_source(name=_ROWS)
+            self._rows = fn.external_source(name=_ROWS, no_copy=True)
 
     @contextmanager
     def defining(self, node_class: type | None = None) -> Iterator[None]:
@@ -67,7 +67,7 @@ class Program:
         name = f"random state {len(self._draws)}"
         # Operators that the user gave one seed draw the same numbers, as in stock DALI.
         self._draws[name] = ("operator", next(self._numbers)) if seed is None else ("seed", seed)
-        return fn.external_source(name=name)
+        return fn.external_source(name=name, no_copy=True)
 
     def implied_inputs(self, span: Span) -> dict[str, NDArray[Any]]:
         """The inputs that follow from `span` alone."""
@@ -93,3 +93,8 @@ class Task(NamedTuple):
     nodes: list[DataNode]
     sinks: list[DataNode]
     operators: set[str]
+
+    def inputs(self, given: Mapping[str, Any], span: Span) -> dict[str, Any]:
+        """What a run must be fed, out of `given` and what follows from `span`."""
+        inputs = {**given, **self.program.implied_inputs(span)}
+        return {name: data for name, data in inputs.items() if name in self.operators}

@@ -1,12 +1,15 @@
 """Run the user's graph on batches."""
 
 import copy
+import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from nvidia.dali.data_node import DataNode
 
@@ -17,13 +20,23 @@ from ..._collate.field import Field
 from ..._errors import GraphFailure
 from ..._stats import Timers
 from ..._threads import Workers
+from . import forks
 from .debug import debug_node_class
 from .decoder import Decoding, HostDecoder, Resources
 from .inputs import feedable
 from .outputs import output_columns
 from .pipelines import Pipelines
 from .program import Program, Span, Task
+from .runner import Run, Runner
 from .trace import Trace, Tracer, with_conditionals_if_needed
+
+# For each of its threads, the GPU's decoder takes 16 MiB of device memory and 16 MiB pinned.
+_MOST_GPU_THREADS = 16
+# DALI has no classes for these errors. No sample is to blame, and none should be tried again.
+_MACHINES_FAULT = re.compile(
+    r"CUDA (runtime|[Dd]river) API error|CUDA-capable|allocate \d+ bytes on device"
+    r"|dlopen lib\S+ failed"
+)
 
 
 @dataclass(eq=False)
@@ -38,14 +51,29 @@ class Graph:
     traces: dict[int | None, tuple[list[str], Trace]] = field(default_factory=dict)
     """For each GPU, the fields that the function was given, and its trace."""
 
+    has_worked: bool = False
 
-class GraphRun(NamedTuple):
+
+@dataclass(eq=False)
+class GraphRun:
     """A batch that the graph has started on."""
 
     batch: Batch
     span: Span
     trace: Trace
     decoding: list[Decoding]
+    _for_dali: Run | None = None
+
+    def host(self) -> list[Column]:
+        """The batch's columns, and then the decoders'. Waits for those."""
+        return [*self.batch.columns, *(column.result() for column in self.decoding)]
+
+    def for_dali(self) -> Run:
+        """What is left for DALI, if the trace has a task."""
+        task, names = self.trace.task, self.trace.inputs
+        assert task
+        self._for_dali = self._for_dali or _run_of(task, names, self.host(), self.batch, self.span)
+        return self._for_dali
 
 
 class GraphStage:
@@ -58,30 +86,83 @@ class GraphStage:
         workers: Workers,
         buffers: Buffers,
         timers: Timers,
+        prefetch: int = 0,
     ) -> None:
         self._graph = graph
         self._gpu = gpu
         self._threads = max(workers.size, 1)
+        if gpu is not None:
+            self._threads = min(self._threads, _MOST_GPU_THREADS)
         self._tracing = threading.Lock()
         self._resources = Resources(workers, Pipelines(), buffers, timers)
+        self._runner = Runner(self._threads, prefetch + 1)
+        self._queue: deque[GraphRun] = deque()
+
+    @property
+    def has_worked(self) -> bool:
+        """Whether any sample has come through the graph, in this loader."""
+        return self._graph.has_worked
 
     def start(self, batch: Batch, epoch: int, position: int, rows: int) -> GraphRun:
         """Start on a batch. The first one is traced here."""
         span = Span(self._graph.seed, epoch, position, rows)
         with self._tracing:  # A batch with a bad sample is started by another thread.
             trace = self._trace(batch, span)
+        if trace.task or trace.decoders:
+            forks.refuse_in_child()
         return GraphRun(batch, span, trace, self._start_decoding(trace.decoders, batch, span))
 
+    def enqueue(self, run: GraphRun) -> None:
+        """Let DALI begin on `run` before it is due. Such runs must be finished in their order."""
+        self._queue.append(run)
+
     def finish(self, run: GraphRun, keep: Sequence[int] | None = None) -> Batch:
-        """The graph's result, or the rows `keep` of it. `GraphFailure` if the data is to blame."""
-        batch, span, trace, decoding = run
-        host = [*batch.columns, *(column.result() for column in decoding)]
-        outputs = []
-        if trace.task:
-            outputs = output_columns(
-                self._run(trace.task, trace.inputs, host, batch, span), rows=keep
-            )
-        rows = range(span.rows) if keep is None else keep
+        """The graph's result, or the rows `keep` of it. `GraphFailure` if a row may be to blame."""
+        is_queued = bool(self._queue) and self._queue[0] is run
+        if is_queued:
+            self._queue.popleft()
+        try:
+            host, outputs = run.host(), []
+            if run.trace.task:
+                batches = self._outputs(run.for_dali(), self._decoded() if is_queued else [])
+                outputs = output_columns(batches, rows=keep)
+        except GraphFailure as failure:
+            if _MACHINES_FAULT.search(str(failure.error)):
+                raise failure.error from None
+            raise
+        self._graph.has_worked = True
+        return self._routed(run, host, outputs, keep)
+
+    def close(self, seconds: float) -> None:
+        """End DALI's threads. One that a Python function holds up for `seconds` is left behind."""
+        self._runner.close(seconds)
+        self._resources.pipelines.close()
+        self._queue.clear()
+
+    def _decoded(self) -> list[Run]:
+        """The queued runs that could be launched now."""
+        runs = []
+        with suppress(Exception):  # A batch's error is raised when that batch is due.
+            for run in self._queue.copy():
+                if not all(column.done() for column in run.decoding):
+                    break
+                runs.append(run.for_dali())
+        return runs
+
+    def _outputs(self, run: Run, later: Sequence[Run] = ()) -> list[Any]:
+        began = time.perf_counter()
+        try:
+            return self._runner.outputs(run, later)
+        finally:
+            self._resources.timers.add("graph", (time.perf_counter() - began) * self._threads)
+            if self._graph.debug:
+                self._runner.release()
+                self._resources.pipelines.drop_idle()
+
+    def _routed(
+        self, run: GraphRun, host: list[Column], outputs: list[Column], keep: Sequence[int] | None
+    ) -> Batch:
+        trace, rows = run.trace, range(run.span.rows) if keep is None else keep
         columns, routed = [], set()
         for name, (kind, value) in zip(trace.structure.names, trace.routes, strict=True):
             if kind == "output":
@@ -95,32 +176,10 @@ class GraphStage:
             columns.append(column)
         return Batch(trace.structure, columns)
 
-    def close(self) -> None:
-        """End DALI's threads."""
-        self._resources.pipelines.close()
-
     def _start_decoding(
         self, decoders: list[tuple[int, HostDecoder]], batch: Batch, span: Span
     ) -> list[Decoding]:
         return [d.start(batch.columns[column], span, self._resources) for column, d in decoders]
-
-    def _run(
-        self, task: Task, names: list[str], host: list[Column], batch: Batch, span: Span
-    ) -> list[Any]:
-        began = time.perf_counter()
-        fields = dict(enumerate(batch.structure.names))
-        inputs = {
-            name: feedable(fields.get(number, name), host[number])
-            for number, name in enumerate(names)
-            if name in task.operators
-        }
-        pipelines = self._resources.pipelines
-        try:
-            return pipelines.run(task, inputs, span, self._threads)
-        finally:
-            self._resources.timers.add("graph", (time.perf_counter() - began) * self._threads)
-            if self._graph.debug:
-                pipelines.drop_idle()
 
     def _trace(self, batch: Batch, span: Span) -> Trace:
         graph = self._graph
@@ -153,8 +212,18 @@ class GraphStage:
             try:
                 decoding = stage._start_decoding(tracer.decoders, batch, span)
                 host = [*batch.columns, *(column.result() for column in decoding)]
-                return stage._run(task, tracer.inputs, host, batch, span)[0]
+                return stage._outputs(_run_of(task, tracer.inputs, host, batch, span))[0]
             except GraphFailure as failure:
                 raise failure.error from None
 
         return tracer.trace(function, self._graph.padded, debug_node_class(evaluate))
+
+
+def _run_of(task: Task, names: list[str], host: list[Column], batch: Batch, span: Span) -> Run:
+    fields = dict(enumerate(batch.structure.names))
+    columns = {
+        name: feedable(fields.get(number, name), host[number])
+        for number, name in enumerate(names)
+        if name in task.operators
+    }
+    return Run(task, task.inputs(columns, span), span.rows)

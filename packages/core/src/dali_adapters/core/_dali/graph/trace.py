@@ -118,7 +118,7 @@ class Tracer:
 
     def _input(self, **description: Any) -> DataNode:
         self.inputs.append(f"value {len(self.inputs)}")
-        self._values.append(fn.external_source(name=self.inputs[-1], **description))
+        self._values.append(fn.external_source(name=self.inputs[-1], no_copy=True, **description))
         return self._values[-1]
 
     def _host_value(self, leaf: Any) -> int | None:

@@ -2,33 +2,42 @@
 
 import ctypes
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import threading
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline
+from nvidia.dali import Pipeline, backend
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from . import cuda
 
+_skipping_check = threading.Lock()
+
 
 def abandon(owner: Any) -> None:
-    """Leak an owner of threads that was inherited through fork. Joining them would never end."""
+    """Leak an owner of threads that are stuck, or lost in a fork. Joining them would never end."""
     if isinstance(owner, Pipeline):  # DALI's exit hook shuts down even one that is leaked.
         owner._pipe, owner = None, owner._pipe
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
-def host_batch(data: NDArray[Any] | list[NDArray[Any]]) -> Any:
-    """A TensorList over a NumPy batch, or a list of DALI tensors over NumPy samples."""
-    return (
-        [TensorCPU(row, "") for row in data] if isinstance(data, list) else TensorListCPU(data, "")
-    )
+def host_batch(data: NDArray[Any] | list[NDArray[Any] | bytes]) -> Any:
+    """A TensorList over a NumPy batch, or a list of DALI tensors over arrays or `bytes`."""
+    return list(map(TensorCPU, data)) if isinstance(data, list) else TensorListCPU(data, "")
 
 
 class QuietPipeline(Pipeline):  # type: ignore[misc]
-    """A pipeline that prints nothing if it lives until the interpreter exits."""
+    """A pipeline that prints no false alarms, when it starts or if it lives until the exit."""
+
+    def _init_pipeline_backend(self) -> None:
+        # DALI would warn if cuFFT or NPP is missing. The few operators that need one say so.
+        with _skipping_check:
+            checked, backend.cuda_checked = backend.cuda_checked, True
+            try:
+                super()._init_pipeline_backend()
+            finally:
+                backend.cuda_checked = checked
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # By then DALI's exit hook has shut it down, and DALI's globals may be gone.
@@ -37,15 +46,23 @@ class QuietPipeline(Pipeline):  # type: ignore[misc]
 
 
 class LeanPipeline(QuietPipeline):
-    """A pipeline that only our code runs, and so needs none of DALI's checks of its caller."""
+    """A pipeline that only our code runs, and so needs none of DALI's book-keeping."""
 
-    def feed(self, name: str, data: NDArray[Any] | list[NDArray[Any]]) -> None:
-        """`feed_input` for a NumPy batch, or a list of NumPy samples."""
-        set_input(self, name, host_batch(data), stream=None, kernel=False)
+    def launch(self, inputs: Mapping[str, Any]) -> list[Any]:
+        """Queue a run, and return at once. The caller keeps the result until the run is over."""
+        batches = list(map(host_batch, inputs.values()))
+        for name, batch in zip(inputs, batches, strict=True):
+            set_input(self, name, batch, stream=None, kernel=False)
+        self._pipe.Run()
+        return batches
 
-    def _check_api_type_scope(self, _kind: Any) -> AbstractContextManager[None]:
-        # DALI's defines a class, three times a run, which only the garbage collector can free.
-        return nullcontext()
+    def collect(self) -> list[Any]:
+        """Wait for the oldest run, and give its finished outputs."""
+        return list(self._pipe.Outputs(None))
+
+    def shut_down(self) -> None:
+        """Wait for the runs that are left, and end DALI's threads."""
+        self._shutdown()
 
 
 class HookedPipeline(QuietPipeline):

@@ -1,0 +1,154 @@
+"""Keep several batches in flight on one DALI pipeline."""
+
+import threading
+import traceback
+from collections import deque
+from collections.abc import Iterable, Mapping
+from concurrent import futures
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..._errors import GraphFailure
+from ..._threads import Workers
+from .. import internals
+from ..internals.pipelines import LeanPipeline
+from . import forks
+from .codecs import codecs_for
+from .inputs import form_of
+from .program import Task
+
+
+@dataclass(eq=False)
+class Run:
+    """One batch for DALI."""
+
+    task: Task
+    inputs: Mapping[str, Any]
+    """An array, or a list of arrays or `bytes`, for each input. DALI reads them where they lie."""
+
+    rows: int
+    outcome: list[Any] | Exception | None = None
+
+
+class Runner:
+    """Launches runs ahead of the one that is waited for, so that DALI's stages overlap.
+
+    DALI takes calls from one thread at a time, so runs are launched only when one is asked for.
+    """
+
+    def __init__(self, threads: int, depth: int) -> None:
+        self._threads = threads
+        self._depth = depth
+        self._lock = threading.Lock()
+        self._closed = False
+        self._pipeline: LeanPipeline | None = None
+        self._built_for: tuple[Task, object] | None = None
+        self._in_flight: deque[tuple[Run, list[Any]]] = deque()
+        # A wait inside DALI cannot be interrupted, and a Python function may never return.
+        self._waiter: Workers | None = None
+
+    def outputs(self, run: Run, later: Iterable[Run] = ()) -> list[Any]:
+        """A TensorList for each output. Raises `GraphFailure` if DALI failed on this batch."""
+        if run.task.sinks and not self._closed:
+            self._waiter = self._waiter or Workers(1)
+            self._waiter.submit(partial(self._complete, run, later)).result()
+        else:
+            self._complete(run, later)
+        outcome, run.outcome = run.outcome, None
+        if isinstance(outcome, Exception):
+            raise GraphFailure(outcome)
+        assert outcome is not None
+        return outcome
+
+    def release(self) -> None:
+        """End the pipeline. The next run builds a new one."""
+        with self._lock:
+            self._discard()
+
+    def close(self, seconds: float) -> None:
+        """End the pipeline; or leave it behind, if a Python function holds it up for `seconds`."""
+        self._closed = True
+        if not self._waiter:
+            self.release()
+            return
+        if futures.wait([self._waiter.submit(self.release)], seconds).not_done:
+            internals.pipelines.abandon(self._pipeline)
+            internals.pipelines.abandon(list(self._in_flight))
+        self._waiter.stop()
+
+    def _complete(self, run: Run, later: Iterable[Run]) -> None:
+        waiting = deque(later)
+        with self._lock:
+            while run.outcome is None:
+                if self._closed:
+                    raise RuntimeError("the loader was closed")
+                if not self._is_launched(run):
+                    self._make_room(run)
+                    self._launch(run)
+                elif waiting and self._fits(waiting[0]):
+                    if not self._is_launched(ahead := waiting.popleft()):
+                        self._launch(ahead)
+                else:
+                    self._collect()
+
+    def _is_launched(self, run: Run) -> bool:
+        return run.outcome is not None or any(run is flying for flying, _ in self._in_flight)
+
+    def _fits(self, run: Run) -> bool:
+        if not (self._pipeline and self._built_for) or run.rows > self._pipeline.max_batch_size:
+            return False
+        return self._built_for[0] is run.task and self._built_for[1] == _forms(run)
+
+    def _make_room(self, run: Run) -> None:
+        if self._fits(run):
+            return
+        while self._in_flight:
+            self._collect()
+        self._discard()
+        task, program = run.task, run.task.program
+        # Batches of no fixed size get room to grow, so that few pipelines are built.
+        rows = program.batch_size
+        rows = rows if run.rows <= rows else 1 << (run.rows - 1).bit_length()
+        pipeline = LeanPipeline(rows, self._threads, program.gpu, prefetch_queue_depth=self._depth)
+        pipeline.set_outputs(*task.nodes)
+        for sink in task.sinks:
+            pipeline.add_sink(sink)
+        forks.register(pipeline)  # First, as another thread may fork during the build.
+        with codecs_for(program.gpu):
+            pipeline.build()
+        self._pipeline, self._built_for = pipeline, (task, _forms(run))
+
+    def _launch(self, run: Run) -> None:
+        assert self._pipeline
+        try:
+            self._in_flight.append((run, self._pipeline.launch(run.inputs)))
+        except Exception as error:
+            self._fail(run, error)
+
+    def _collect(self) -> None:
+        assert self._pipeline
+        run = self._in_flight[0][0]
+        try:
+            run.outcome = self._pipeline.collect()[:-1]
+        except Exception as error:
+            self._fail(run, error)
+        else:
+            self._in_flight.popleft()
+
+    def _fail(self, run: Run, error: Exception) -> None:
+        """DALI promises nothing after an error, so the other runs in flight are launched anew."""
+        traceback.clear_frames(error.__traceback__)
+        run.outcome = error
+        self._discard()
+
+    def _discard(self) -> None:
+        if self._pipeline:
+            self._pipeline.shut_down()
+        self._pipeline = None
+        self._in_flight.clear()  # Only now has DALI stopped reading their inputs.
+
+
+def _forms(run: Run) -> object:
+    """A pipeline takes only the types and ranks that it was first given."""
+    return [form_of(data[0]) for data in run.inputs.values()]
