@@ -37,6 +37,15 @@ class MXNetAdapter(Adapter):
         array: NDArray[Any] = value.asnumpy()
         return array
 
+    def copy(self, value: Any) -> Any:
+        return value.copy()
+
+    def is_plain(self, value: Any) -> bool:
+        return bool(value.stype == "default")
+
+    def to_gpu(self, value: Any, gpu: int) -> Any:
+        return value.as_in_context(mx.gpu(gpu))
+
     def from_dlpack(self, tensor: Any) -> Any:
         gpu = tensor.__dlpack_device__()[1]
         # MXNet's engine has streams of its own, which nothing can be ordered on.

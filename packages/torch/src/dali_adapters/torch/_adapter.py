@@ -1,6 +1,8 @@
 """PyTorch's tensors, streams and ranks."""
 
 import os
+import pickle
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -49,6 +51,30 @@ class TorchAdapter(Adapter):
             return array
         return value.numpy(force=True)
 
+    def copy(self, value: torch.Tensor) -> torch.Tensor:
+        # deepcopy would copy the whole storage, and refuses a tensor of an autograd graph.
+        twin = (value.detach() if value.requires_grad else value).clone()
+        vars(twin).update(vars(value) | vars(twin))
+        return twin
+
+    def reduce(self, value: torch.Tensor) -> Any:
+        # torch pickles the whole storage, and in the stream, where NumPy can use shared memory.
+        if isinstance(value, torch.nn.Parameter) or not _is_dense(value):
+            return NotImplemented
+        if self.is_plain(value) and value.is_cpu and not value.requires_grad:
+            with suppress(TypeError):  # A type that NumPy lacks.
+                return self.from_numpy, (self.to_numpy(value),)
+        if value.untyped_storage().nbytes() > value.nbytes:
+            return self.copy(value).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return NotImplemented
+
+    def is_plain(self, value: torch.Tensor) -> bool:
+        is_bare = type(value) in (torch.Tensor, torch.nn.Parameter) and not vars(value)
+        return is_bare and _is_dense(value) and not _is_channels_last(value)
+
+    def to_gpu(self, value: torch.Tensor, gpu: int) -> torch.Tensor:
+        return value.to(torch.device("cuda", gpu))
+
     def from_dlpack(self, tensor: Any) -> torch.Tensor:
         return from_dlpack(tensor)
 
@@ -86,3 +112,14 @@ class TorchAdapter(Adapter):
 
     def random_state(self) -> object:
         return torch.default_generator.get_state().numpy().tobytes()
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def _is_channels_last(tensor: torch.Tensor) -> bool:
+    formats = torch.channels_last, torch.channels_last_3d
+    return not tensor.is_contiguous() and any(
+        tensor.is_contiguous(memory_format=each) for each in formats
+    )

@@ -1,5 +1,6 @@
 """What the core needs to know about a framework."""
 
+import copy
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
@@ -31,6 +32,22 @@ class Adapter(ABC):
     def finish(self, batch: Any) -> Any:
         """The last step of a loader's hand-off: a whole batch, or its `BatchInfo`."""
         return batch
+
+    def copy(self, value: Any) -> Any:
+        """A copy of the same class. That of a view must not hold the rest of what it views."""
+        return copy.deepcopy(value)
+
+    def reduce(self, value: Any) -> Any:
+        """What ``__reduce__`` should give for a worker process, in place of the array's own."""
+        return NotImplemented
+
+    def is_plain(self, value: Any) -> bool:
+        """Whether `to_numpy` holds all of `value`. If not, a `collate` can still deliver it."""
+        return True
+
+    def to_gpu(self, value: Any, gpu: int) -> Any:
+        """Upload an array that is not plain."""
+        return self.from_numpy(self.to_numpy(value), gpu)
 
     def from_dlpack(self, tensor: Any) -> Any:
         """Share a GPU tensor that has ``__dlpack__``, ordered on the current stream."""

@@ -1,8 +1,5 @@
 """What one leaf of a sample is: an array, something that reads as one, or an object."""
 
-import copy
-import dataclasses
-from collections.abc import MutableMapping
 from typing import Any
 
 import numpy as np
@@ -11,10 +8,9 @@ from numpy.typing import NDArray
 from .._limits import limits
 from .host import is_array_type, to_numpy
 from .numpy import is_numeric
-from .structure import StructureError, is_container_type
+from .structure import is_container_type
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
-_IMMUTABLE = {str, bytes, int, float, bool, type(None)}
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -29,38 +25,6 @@ def as_array(leaf: Any) -> NDArray[Any] | None:
     if is_container_type(kind):
         raise ValueError(f"it is a {kind.__name__}, but in the first sample it is a single value")
     return _from_numbers(leaf) if _starts_with_number(leaf) else None
-
-
-def detach(value: Any) -> Any:
-    """A copy that no edit of `value`'s arrays and containers reaches. Other objects are shared."""
-    try:
-        return _detached(value)
-    except RecursionError:
-        raise StructureError("it contains itself or is nested too deep; flatten it") from None
-
-
-def _detached(value: Any) -> Any:
-    kind: type = type(value)
-    if kind in _IMMUTABLE:
-        return value
-    if kind is list:
-        return [item if type(item) in _IMMUTABLE else _detached(item) for item in value]
-    if is_array_type(kind):
-        # A tensor that is part of an autograd graph cannot be deep-copied.
-        return copy.deepcopy(value.detach() if getattr(value, "requires_grad", False) else value)
-    if kind is tuple or hasattr(kind, "_make"):
-        return getattr(kind, "_make", tuple)(map(_detached, value))
-    if isinstance(value, MutableMapping):
-        mapping = copy.copy(value)
-        for key, item in value.items():
-            mapping[key] = _detached(item)
-        return mapping
-    if dataclasses.is_dataclass(kind):
-        instance = copy.copy(value)
-        for field in dataclasses.fields(kind):
-            object.__setattr__(instance, field.name, _detached(getattr(value, field.name)))
-        return instance
-    return value.copy() if isinstance(value, (set, bytearray)) else value
 
 
 def _starts_with_number(leaf: Any) -> bool:

@@ -23,6 +23,9 @@ class NumPyAdapter(Adapter):
             raise ValueError("a masked array would lose its mask; call .filled() on it first")
         return np.asarray(value)
 
+    def is_plain(self, value: Any) -> bool:
+        return not isinstance(value, np.ma.MaskedArray)
+
     def seed(self, seed: int) -> None:
         np.random.seed([seed & 0xFFFFFFFF, seed >> 32])
 

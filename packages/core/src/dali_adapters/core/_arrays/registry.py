@@ -46,7 +46,7 @@ def framework_names() -> list[str]:
 
 def framework_hint(kind: type) -> str | None:
     """The framework that defines `kind` or one of its bases, whether or not it has an adapter."""
-    names = (_framework_of_module(base.__module__) for base in kind.__mro__)
+    names = (framework_of_module(base.__module__) for base in kind.__mro__)
     return next((name for name in names if name in _registered() or name in _EXTRAS), None)
 
 
@@ -66,11 +66,12 @@ def adapter_for(kind: type) -> Adapter | None:
 def imported_adapters() -> list[Adapter]:
     """The adapters of the frameworks that this process has already imported."""
     modules = sys.modules.keys() & {*_registered(), *_ALIASES}
-    imported = {_framework_of_module(module) for module in modules}
+    imported = {framework_of_module(module) for module in modules}
     return [get_adapter(name) for name in _registered() if name in imported]
 
 
-def _framework_of_module(module: object) -> str:
+def framework_of_module(module: object) -> str:
+    """The name that the adapter for a module's arrays would have."""
     package = str(module).partition(".")[0]
     return _ALIASES.get(package, package)
 

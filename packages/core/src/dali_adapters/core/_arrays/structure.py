@@ -2,16 +2,18 @@
 
 import dataclasses
 import threading
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import optree
 
 from .._limits import limits
+from .copies import attributes_of, with_entries
 
 _NAMESPACE = "dali_adapters"
-_known_containers: set[type] = {dict, OrderedDict, defaultdict}
+_BUILT_IN = (dict, OrderedDict, defaultdict)
+_known_containers: set[type] = set()
 _registering = threading.Lock()
 
 
@@ -24,10 +26,14 @@ class Structure:
 
     Lists are leaves, as in a sample or a batch. With ``lists=True`` they are containers too.
     `names` holds each leaf's dotted path, such as ``"target.boxes"``; it is ``""`` for a value
-    that is a single leaf.
+    that is a single leaf. With ``alike=True`` it holds on to `value`, and what it builds has all
+    else that the containers of `value` hold, as a tokenizer's encoding does beside its fields.
     """
 
-    def __init__(self, value: Any, *, lists: bool = False) -> None:
+    _model: Any = None
+    _classes: frozenset[type] = frozenset()
+
+    def __init__(self, value: Any, *, lists: bool = False, alike: bool = False) -> None:
         self._lists = lists
         self.names = list(self._survey(value, (), ()))
         self._spec = optree.tree_structure(
@@ -36,6 +42,11 @@ class Structure:
             none_is_leaf=True,
             namespace=_NAMESPACE,
         )
+        if alike and self._classes:
+            self._model = value
+
+    def __reduce__(self) -> Any:
+        return _structure_for, (self._classes,), vars(self)
 
     def leaves(self, value: Any, what: str = "a sample") -> list[Any]:
         """The leaves of a value of this structure, in the order of `names`."""
@@ -46,7 +57,23 @@ class Structure:
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """A value of this structure that holds `leaves`."""
-        return self._spec.unflatten(leaves)
+        built = self._spec.unflatten(leaves)
+        return built if self._model is None else self._like(self._model, built)
+
+    def _like(self, model: Any, built: Any) -> Any:
+        if not self._is_container(model):
+            return built
+        if isinstance(model, (dict, UserDict)):
+            return with_entries(model, [(k, self._like(model[k], built[k])) for k in built])
+        if isinstance(model, (tuple, list)):
+            return getattr(model, "_make", type(model))(map(self._like, model, built))
+        if isinstance(model, Mapping):
+            return built
+        fields = attributes_of(built)
+        for name, held in attributes_of(model).items():
+            kept = self._like(held, fields[name]) if name in fields else held
+            object.__setattr__(built, name, kept)
+        return built
 
     def _is_container(self, node: Any) -> bool:
         return is_container_type(type(node)) or (self._lists and type(node) is list)
@@ -63,7 +90,9 @@ class Structure:
                 f'field "{".".join(path[:3])}..." is nested more than {limits.max_depth} levels '
                 "deep; flatten it, or raise dali_adapters.core.limits.max_depth"
             )
-        _register(type(node))
+        if type(node) not in _BUILT_IN and not isinstance(node, (tuple, list)):
+            self._classes |= {type(node)}
+            _register(type(node))
         children, _, keys, _ = optree.tree_flatten_one_level(
             node, none_is_leaf=True, namespace=_NAMESPACE
         )
@@ -95,7 +124,7 @@ def is_container_type(kind: type) -> bool:
 
 def map_fields(function: Callable[[str, Any], Any], tree: Any, *, lists: bool = False) -> Any:
     """Replace each leaf of `tree` with ``function(name, leaf)``, where name is its dotted path."""
-    structure = Structure(tree, lists=lists)
+    structure = Structure(tree, lists=lists, alike=True)
     return structure.build(map(function, structure.names, structure.leaves(tree)))
 
 
@@ -104,10 +133,17 @@ def describe(name: str) -> str:
     return f'field "{name}"' if name else "the value"
 
 
+def _structure_for(classes: Iterable[type]) -> Structure:
+    """An empty structure to unpickle into, once optree knows its classes in this process too."""
+    for kind in classes:
+        _register(kind)
+    return object.__new__(Structure)
+
+
 def _register(kind: Any) -> None:
     """Teach optree, in our namespace alone, about a dataclass or a kind of mapping."""
     with _registering:
-        if kind in _known_containers or issubclass(kind, (tuple, list)):
+        if kind in _known_containers:
             return
         split, join = _mapping_parts(kind) if issubclass(kind, Mapping) else _dataclass_parts(kind)
         optree.register_pytree_node(kind, split, join, namespace=_NAMESPACE)

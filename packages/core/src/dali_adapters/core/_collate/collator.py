@@ -8,10 +8,12 @@ import numpy as np
 from .._arrays.buffers import Buffers
 from .._arrays.host import is_array_type
 from .._arrays.leaves import as_array
+from .._arrays.registry import adapter_for
 from .._arrays.structure import Structure, StructureError, describe
 from .._per_object import locks
 from .batch import Batch, Column
 from .field import Field, Indices
+from .special import Special
 
 Collate = Callable[[Any, Indices], Batch]
 """Takes a step's samples, and their indices in the source. Any thread may call one."""
@@ -61,12 +63,14 @@ class CustomCollator:
                 result = self._function(list(samples))
         except StopIteration as error:
             raise RuntimeError("`collate` raised StopIteration") from error
-        structure = Structure(result, lists=not self._by_rows)
+        structure = Structure(result, lists=not self._by_rows, alike=True)
         fields = zip(structure.names, structure.leaves(result), strict=True)
         return Batch(structure, [self._column(name, leaf, indices) for name, leaf in fields])
 
     def _column(self, name: str, leaf: Any, indices: Indices) -> Column:
         kind: type = type(leaf)
+        if not self._by_rows and (owner := adapter_for(kind)) and not owner.is_plain(leaf):
+            return Special(owner.copy(leaf), owner)
         if is_array_type(kind) and (array := as_array(leaf)) is not None:
             leaf = np.array(array, order="C")  # The function may have returned the source's own.
         if not self._by_rows:

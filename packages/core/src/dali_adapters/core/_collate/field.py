@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arrays.buffers import SMALL, Buffers
-from .._arrays.leaves import as_array, detach
+from .._arrays.copies import detach
+from .._arrays.leaves import as_array
 from .._arrays.structure import StructureError, describe
 from .batch import Column, Ragged
 

@@ -10,6 +10,7 @@ from .._arrays.numpy import is_numeric
 from .._arrays.structure import describe
 from .batch import Batch, Column, Padded, Ragged
 from .collator import Collator
+from .special import Special
 
 
 def collate(samples: Sequence[Any], adapter: Adapter, gpu: int | None = None) -> Any:
@@ -37,6 +38,8 @@ def native_column(name: str, column: Column, adapter: Adapter, gpu: int | None =
 
 
 def _native(value: Any, adapter: Adapter, gpu: int | None) -> Any:
+    if isinstance(value, Special):
+        return value.native(adapter, gpu)
     if isinstance(value, np.ndarray):
         return adapter.from_numpy(value, gpu) if is_numeric(value.dtype) else value
     return adapter.from_dlpack(value) if hasattr(value, "__dlpack__") else value

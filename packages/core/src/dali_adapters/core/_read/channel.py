@@ -8,6 +8,9 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from .._arrays.registry import adapter_for
+from .mapped import MappedFiles
+
 _LARGE = 32 * 1024
 
 
@@ -68,7 +71,7 @@ def dumps_with_classes(value: Any) -> tuple[bytes, list[type]]:
     would overwrite the methods of the original; with this list it can come back by number.
     """
     stream = io.BytesIO()
-    pickler = _Pickler(stream, [])
+    pickler = _Pickler(stream, [], MappedFiles())
     pickler.dump(value)
     classes = list(pickler.by_value)
     pickler.dump(classes)
@@ -82,8 +85,15 @@ def loads_with_classes(data: bytes) -> tuple[Any, list[type]]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, stream: io.BytesIO, shared: list[type], **options: Any) -> None:
+    def __init__(
+        self,
+        stream: io.BytesIO,
+        shared: list[type],
+        files: MappedFiles | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__(stream, protocol=5, **options)
+        self._files = files
         self._numbers = {id(kind): number for number, kind in enumerate(shared)}
         self.by_value: list[type] = []
 
@@ -91,6 +101,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._numbers.get(id(value))
 
     def reducer_override(self, value: Any) -> Any:
+        kind: type = type(value)
+        if kind is np.ndarray or kind is np.memmap:
+            return self._files.reduce(value) if self._files else NotImplemented
+        if adapter := adapter_for(kind):
+            return adapter.reduce(value)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.by_value.append(value)

@@ -9,11 +9,13 @@ from typing import Any
 
 import cloudpickle
 
+from .._arrays.registry import imported_adapters
 from .._errors import path_in, traceback_text, with_traceback_text
 from .._keys import derive_key
 from .channel import Channel, loads_with_classes
 from .job import Chunk, Failure, Job
-from .randomness import GlobalGenerators, seed_global_generators
+from .randomness import GlobalGenerators
+from .seeding import Seeder
 
 
 def serve() -> None:
@@ -21,11 +23,14 @@ def serve() -> None:
     channel = Channel(int(sys.argv[1]), int(sys.argv[2]))
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     job = Job(source=None, read=None, seed=0)
+    seeder = Seeder()
+    sys.meta_path.insert(0, seeder)
     while True:
         try:
             request, samples = channel.receive(), None
             if isinstance(request, Chunk):
-                samples = _read(job, request)
+                samples = _read(job, request, seeder)
+                seeder.end()
             else:
                 job, channel.classes = loads_with_classes(request)
             sys.stdout.flush()  # The process ends by a kill, which would lose what `read` printed.
@@ -36,15 +41,15 @@ def serve() -> None:
             channel.send(_Portable(error))
 
 
-def _read(job: Job, chunk: Chunk) -> list[Any]:
+def _read(job: Job, chunk: Chunk, seeder: Seeder) -> list[Any]:
     def seed_generators(position: int) -> None:
-        seed_global_generators(derive_key(job.seed, chunk.epoch, "read", position))
+        seeder.begin(derive_key(job.seed, chunk.epoch, "read", position))
 
     if job.reads_batches:
         # What one call draws would depend on the chunk, and so on the batch size and the workers.
-        generators = GlobalGenerators()
+        generators, frameworks = GlobalGenerators(), imported_adapters()
         together = job.look_up_together(chunk)
-        job.reads_batches = not generators.drawn()
+        job.reads_batches = not generators.drawn() and frameworks == imported_adapters()
         chunk = together if job.reads_batches else chunk
     return [
         Failure(_Portable(sample.error), path_in(sample.item))

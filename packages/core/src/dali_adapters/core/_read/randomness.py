@@ -28,14 +28,6 @@ class UserFunction:
         return self._with_rng(value, rng)
 
 
-def seed_global_generators(seed: int) -> None:
-    """Seed Python's generator, and that of each framework that has been imported."""
-    random.seed(seed)
-    # With one seed for all, Python's generator and NumPy's would draw the same numbers.
-    for adapter in imported_adapters():
-        adapter.seed(derive_key(seed, adapter.name))
-
-
 class GlobalGenerators:
     """Tells which global generators have been drawn from since it was made."""
 

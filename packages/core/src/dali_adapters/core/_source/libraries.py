@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays.host import is_array_type
+from .lazy import shares_a_file, top_leaves
 
 _CONTAINERS = (list, tuple, range, dict, np.ndarray, np.memmap)
 _SAFE = {("torch", "TensorDataset"), ("h5py", "Dataset"), ("zarr", "Array")}
@@ -21,6 +22,8 @@ def is_known_safe(source: Any) -> bool:
     """Whether indexing `source` changes nothing and runs none of the user's code."""
     kind: type = type(source)
     name = _name(kind)
+    if kind in (list, tuple) and any(map(shares_a_file, top_leaves(source[:1]))):
+        return False
     if name == ("datasets", "Dataset"):
         return bool(source.format["type"] != "custom")
     if name in _FOLDERS:

@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .._per_object import locks
-from .contract import declared, unsafe_roots
+from .contract import BaseSource, declared, unsafe_roots
 from .libraries import wrapped_by
+from .reuse import IndexedItems
 
 
 class ContractError(TypeError):
@@ -22,6 +23,9 @@ class Lookup:
         self._single = _defined_at(source, "__getitem__") is not None
         # In one order for all loaders, so that two of them cannot wait for each other.
         self._locks = [locks.of(root) for root in sorted(unsafe_roots(source), key=id)]
+        # Ours take their items through a lookup of their own.
+        is_foreign = self._locks and not isinstance(source, BaseSource)
+        self._keep = IndexedItems().keep if is_foreign else _as_it_is
 
     @property
     def is_batched(self) -> bool:
@@ -33,13 +37,16 @@ class Lookup:
         if not self._locks and self._single:
             return self._source[index]
         with self._exclusive():
-            return self._source[index] if self._single else self.many([index])[0]
+            return self._keep(self._source[index]) if self._single else self.many([index])[0]
 
     def many(self, indices: Sequence[int]) -> list[Any]:
         """The items at `indices`. The first failure is raised."""
         with self._exclusive():
             items = None if self._batched is None else self._batch(self._batched, list(indices))
-            return [self._source[index] for index in indices] if items is None else items
+            if items is None:
+                return [self._keep(self._source[index]) for index in indices]
+            kept: list[Any] = self._keep(items)
+            return kept
 
     def _batch(self, batched: Callable[[list[int]], Any], indices: list[int]) -> list[Any] | None:
         items = batched(indices)
@@ -60,6 +67,10 @@ class Lookup:
             for lock in self._locks:
                 held.enter_context(lock)
             yield
+
+
+def _as_it_is(item: Any) -> Any:
+    return item
 
 
 def _reads_batches(source: object) -> bool:

@@ -4,12 +4,12 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-from .._arrays.leaves import detach
 from .._arrays.structure import StructureError
 from .._errors import Skipped, sample_error
 from .epochs import EpochSetter
 from .libraries import own_shard
 from .passes import PassError, Passes, known_length
+from .reuse import StreamItems
 
 
 class Stream:
@@ -49,13 +49,12 @@ class Stream:
         return twin
 
     def _numbered(self, items: Iterator[Any], declared: int | None) -> Iterator[tuple[int, Any]]:
-        count = 0
+        count, keep = 0, StreamItems().keep
         try:
             for count, item in enumerate(items, 1):
                 if declared is not None and count > declared:
                     break
-                # Items wait in queues, and the stream may refill one dict or array for each.
-                yield count - 1, detach(item)
+                yield count - 1, keep(item)
         except PassError:
             raise
         except StructureError as error:

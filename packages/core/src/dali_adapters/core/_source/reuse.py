@@ -1,0 +1,159 @@
+"""Keep an item as it was given, while it waits in a queue and its source goes on."""
+
+import array
+import copy
+import ctypes
+import io
+import mmap
+import zlib
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from .._arrays.copies import (
+    ENDLESS,
+    IMMUTABLE,
+    attributes_of,
+    copy_of_array,
+    rebuilt,
+    with_attributes,
+)
+from .._arrays.host import is_array_type, to_numpy
+from .._arrays.structure import StructureError
+from .lazy import independent, shares_a_file, top_leaves
+
+# Larger arrays are taken for tables that all items refer to, and are never copied to find out.
+_LARGEST_BUFFER = 64 << 20
+
+_BUFFERS = (bytearray, memoryview, array.array, ctypes.Array, mmap.mmap, Image.Image)
+
+# An object with one of these does work or holds a resource. It is no record of one sample.
+_SERVICE = ("__call__", "__del__", "__enter__", "__next__")
+
+
+class StreamItems:
+    """Copies each item of one pass, as a stream may refill any of its buffers for the next."""
+
+    def __init__(self) -> None:
+        self._shared: tuple[object, dict[str, Any]] | None = None
+
+    def keep(self, item: Any) -> Any:
+        """A copy of all that may change in `item`."""
+        if type(item) in IMMUTABLE:
+            return item
+        try:
+            kept = rebuilt(item, _copy_of_object)
+        except RecursionError:
+            raise StructureError(ENDLESS) from None
+        if kept is item:
+            self._refuse_if_refilled(item)
+        return kept
+
+    def _refuse_if_refilled(self, item: object) -> None:
+        before, now = self._shared, attributes_of(item)
+        self._shared = item, now
+        if before and before[0] is item and any(now[k] is not before[1].get(k) for k in now):
+            raise StructureError(
+                f"it is the same {type(item).__name__} as the item before, with other values, so "
+                "that one is lost; yield a new object each time, or make its class a dataclass"
+            )
+
+
+class IndexedItems:
+    """The same for a source that is not known to be thread-safe. One thread calls it at a time.
+
+    To copy every item would multiply the tables that they share. So the first is copied, and the
+    others only if looking up the second has changed the first.
+    """
+
+    def __init__(self) -> None:
+        self._calls = 0
+        self._first: tuple[Any, list[object]] | None = None
+        self._refills = False
+
+    def keep(self, item: Any) -> Any:
+        """`item`, in a form that later look-ups do not change."""
+        self._calls += 1
+        if self._first:
+            (first, before), self._first = self._first, None
+            self._refills = _glance(first) != before
+        if self._calls == 1 and (glance := _glance(item)) is not None:
+            with suppress(RecursionError):
+                kept, self._first = rebuilt(item, _copy_of_field), (item, glance)
+                return kept
+        if self._refills:
+            return rebuilt(item, _copy_of_field)
+        if type(item) not in IMMUTABLE and any(map(shares_a_file, top_leaves(item))):
+            return rebuilt(item, _without_shared_file)
+        return item
+
+
+def _without_shared_file(value: Any) -> Any:
+    return independent(value) if shares_a_file(value) else value
+
+
+def _copy_of_field(value: Any) -> Any:
+    if isinstance(value, ImageFile.ImageFile) or getattr(value, "requires_grad", False):
+        return _without_shared_file(value)
+    return _copy_of_buffer(value)
+
+
+def _copy_of_buffer(value: Any) -> Any:
+    if (twin := copy_of_array(value)) is not value:
+        return twin
+    if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
+        return copy.copy(value)
+    if isinstance(value, mmap.mmap) and not memoryview(value).readonly:
+        twin = mmap.mmap(-1, len(value))
+        twin[:] = value
+        twin.seek(value.tell())
+        return twin
+    return independent(value)
+
+
+def _copy_of_object(value: Any) -> Any:
+    """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
+    kind: type = type(value)
+    if (twin := _copy_of_buffer(value)) is not value or isinstance(value, Image.Image):
+        return twin
+    if any(name in vars(base) for base in kind.__mro__ for name in _SERVICE):
+        return value
+    is_mutable = kind.__hash__ is None or is_array_type(kind)
+    if is_mutable and hasattr(kind, "__deepcopy__"):
+        return copy.deepcopy(value)
+    held = attributes_of(value).values()
+    is_record = not hasattr(kind, "__getitem__") and any(map(_is_buffer, held))
+    if is_record or (is_mutable and held):
+        return with_attributes(value, lambda each: rebuilt(each, _copy_of_buffer))
+    return value
+
+
+def _is_buffer(value: object) -> bool:
+    kind: type = type(value)
+    return is_array_type(kind) or isinstance(value, _BUFFERS)
+
+
+def _glance(item: Any) -> list[object] | None:
+    """What the top of `item` holds now; or None, if that is too much to look at."""
+    seen: list[object] = []
+    for leaf in top_leaves(item):
+        kind: type = type(leaf)
+        if isinstance(leaf, Image.Image):
+            seen.append(
+                leaf.tell() if isinstance(leaf, ImageFile.ImageFile) else zlib.crc32(leaf.tobytes())
+            )
+        elif isinstance(leaf, io.BytesIO):
+            seen.append(leaf.closed or leaf.getvalue())
+        elif _is_buffer(leaf):
+            try:
+                values = to_numpy(leaf) if is_array_type(kind) else np.asarray(leaf)
+            except (RuntimeError, TypeError, ValueError):  # Sparse, masked, or with no memory.
+                return None
+            if values.nbytes > _LARGEST_BUFFER:
+                return None
+            seen.append(zlib.crc32(values.tobytes()))
+        else:
+            seen.append(leaf if kind in IMMUTABLE else id(leaf))
+    return seen
