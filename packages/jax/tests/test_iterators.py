@@ -11,8 +11,16 @@ from nvidia import dali
 from nvidia.dali import fn
 from nvidia.dali.plugin import jax as nvidia
 
-from dali_adapters.core import LastBatchPolicy, external_source, pipeline_def
-from dali_adapters.jax import DALIGenericIterator, data_iterator
+import dali_adapters.jax as adapter
+from dali_adapters.core import external_source, pipeline_def
+from dali_adapters.jax import (
+    DALIGenericIterator,
+    LastBatchPolicy,
+    _adapter,
+    _decorator,
+    data_iterator,
+)
+from dali_adapters.jax.clu import DALIGenericPeekableIterator, peekable_data_iterator
 
 DEVICES = jax.devices("cpu")
 MESH = Mesh(np.array(DEVICES).reshape(2, 2), ("data", "model"))
@@ -142,3 +150,56 @@ def test_what_cannot_be_one_array_is_refused(graph):
         DALIGenericIterator(pipelines(graph, 2), last_batch_policy=LastBatchPolicy.PARTIAL, **NAMED)
     with pytest.raises(ValueError, match="pass only one"):
         data_iterator(sharding=sharding, devices=DEVICES)
+
+
+def test_the_names_and_private_attributes_are_nvidias(graph):
+    assert all(hasattr(adapter, name) for name in nvidia.__all__)
+    theirs, ours = (m.DALIGenericIterator(pipelines(graph, 2), **NAMED) for m in (nvidia, adapter))
+    next(theirs), next(ours)
+    for name in vars(theirs).keys() - {"_pipes"}:
+        assert np.array_equal(getattr(ours, name), getattr(theirs, name)), name
+
+
+@pytest.mark.parametrize("device", [None, "gpu"])
+def test_a_jax_function_runs_in_a_pipeline_without_a_gpu(graph, device):
+    @data_iterator(**NAMED)
+    def doubled():
+        data, label = graph()
+        return adapter.fn.jax_function(device=device)(lambda x: x * 2)(data.gpu()), label
+
+    assert next(doubled(batch_size=2))["x"].tolist() == [[0, 2, 4, 6], [2, 4, 6, 8]]
+
+
+def test_a_peekable_iterator_shows_each_batch_its_spec_and_its_padding(graph):
+    rows = NamedSharding(MESH, P("data"))
+    steps = peekable_data_iterator(graph, **NAMED, sharding=rows)(batch_size=6)
+    assert isinstance(steps, DALIGenericPeekableIterator)
+    assert steps.element_spec["x"] == jax.ShapeDtypeStruct((6, 4), np.uint8)
+    real = []
+    for _ in range(len(steps)):
+        got = ids(steps.peek_async().result())
+        assert got == ids(steps.peek()) == ids(next(steps))
+        real += np.array(got)[np.asarray(steps.is_nonpadding)].tolist()
+    assert sorted(real) == list(range(16)) and steps.is_nonpadding.sharding == rows
+
+
+def test_a_peekable_iterator_refuses_a_batch_of_another_shape():
+    batches = [np.zeros((2, 1), np.int32), np.zeros((2, 3), np.int32)]
+    pipe = pipeline_def(lambda: external_source(batches), batch_size=2, num_threads=1)()
+    with pytest.raises(ValueError, match="needs one shape and type"):
+        list(DALIGenericPeekableIterator(pipe, ["x"]))
+
+
+def test_under_a_sharding_the_decorator_gives_each_gpu_its_own_pipeline(monkeypatch):
+    monkeypatch.setattr(_decorator, "first_gpu", lambda devices: devices[0].id)
+    shards = _decorator._shards(NamedSharding(MESH, P(("data", "model"))), None, {"batch_size": 8})
+    assert [(s["shard_id"], s["device_id"]) for s in shards] == [(n, n) for n in range(4)]
+
+
+@pytest.mark.parametrize(("default_gpu", "is_committed"), [(1, False), (0, True)])
+def test_only_a_batch_on_another_gpu_than_the_default_is_committed(
+    graph, monkeypatch, default_gpu, is_committed
+):
+    monkeypatch.setattr(_adapter.JaxAdapter, "gpu_of", lambda *_: 1)
+    monkeypatch.setattr(_adapter.JaxAdapter, "current_gpu", lambda _: default_gpu)
+    assert next(DALIGenericIterator(pipelines(graph, 1), **NAMED))["x"].committed == is_committed

@@ -7,6 +7,7 @@ from jax.sharding import Mesh, NamedSharding, SingleDeviceSharding
 from jax.sharding import PartitionSpec as P
 
 from dali_adapters.core import columns
+from dali_adapters.core.adapter import get_adapter
 from dali_adapters.jax import Loader
 
 DEVICES = np.array(jax.devices("cpu"))
@@ -102,3 +103,17 @@ def test_a_sharded_integer_that_does_not_fit_is_an_error():
 def test_a_partition_spec_alone_is_refused():
     with pytest.raises(TypeError, match="NamedSharding"):
         Loader(range(4), batch_size=2, sharding=P("data"))
+
+
+def test_a_batch_that_comes_by_dlpack_meets_parameters_that_span_devices():
+    """A GPU output of `graph` comes this way, and its label from NumPy."""
+    on_the_first = jax.device_put(X, DEVICES[0])
+    image = get_adapter("jax").from_dlpack(on_the_first)
+    assert image.unsafe_buffer_pointer() == on_the_first.unsafe_buffer_pointer()
+    label = get_adapter("jax").from_numpy(np.ones(8, np.float32))
+    weights = jax.device_put(np.ones(4, np.float32), NamedSharding(MESH, P("model")))
+    step = jax.jit(lambda weights, image, label: image @ weights + label)
+    with pytest.raises(ValueError, match="incompatible devices"):
+        step(weights, on_the_first, label)
+    del on_the_first
+    assert step(weights, image, label).tolist() == (X.sum(1) + 1).tolist()

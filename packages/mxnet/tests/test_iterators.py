@@ -7,11 +7,11 @@ from nvidia import dali
 from nvidia.dali import fn, types
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
-from dali_adapters.core import LastBatchPolicy
 from dali_adapters.mxnet import (
     DALIClassificationIterator,
     DALIGenericIterator,
     DALIGluonIterator,
+    LastBatchPolicy,
     feed_ndarray,
 )
 
@@ -142,3 +142,18 @@ def test_feed_ndarray_fills_a_view_after_its_queued_readers(kind):
 def test_feed_ndarray_refuses_a_target_that_does_not_match(shape, dtype):
     with pytest.raises(ValueError, match="allocate the target to match"):
         feed_ndarray(TensorCPU(np.ones((2, 3), np.float32)), mx.nd.zeros(shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("kind", [DALIClassificationIterator, DALIGluonIterator])
+def test_a_subclass_has_nvidias_attributes_and_its_reset_is_called(pipelines, kind):
+    counters = []
+
+    class Counting(kind):
+        def reset(self):
+            counters.append(self._counter)
+            super().reset()
+
+    iterator = Counting(pipelines(), auto_reset=True, **PARTIAL)
+    assert (iterator._size, iterator._last_batch_policy) == (10, LastBatchPolicy.PARTIAL)
+    assert [sum(1 for _ in iterator) for _ in range(2)] == [3, 3]
+    assert counters == [12, 12]

@@ -1,4 +1,6 @@
+import ast
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,8 +8,10 @@ import tensorflow as tf
 from nvidia import dali
 from nvidia.dali import fn
 
+import dali_adapters.tf as adapter
 from dali_adapters import core
-from dali_adapters.tf import DALIDataset
+from dali_adapters.tf import DALIDataset, DALIIterator, serialize_pipeline
+from dali_adapters.tf.experimental import DALIDatasetWithInputs, Input
 
 
 @pytest.fixture(params=[core, dali], ids=["ours", "NVIDIA's"])
@@ -116,3 +120,62 @@ def test_keras_trains_on_it(recording_model):
     model, trained, _ = recording_model()
     model.fit(DALIDataset(pipeline), epochs=3, verbose=0, shuffle=False)
     assert trained == [[0, 1], [2, 3], [4, 5]] * 3
+
+
+def test_every_name_of_nvidias_plugin_is_here():
+    # The plugin cannot be imported without its compiled part, so its names come from its source.
+    tree = ast.parse((Path(dali.__file__).parent / "plugin" / "tf.py").read_text())
+    nested = [node for top in tree.body if isinstance(top, ast.If) for node in top.body]
+    definitions = (ast.FunctionDef, ast.ClassDef)
+    names = {n.name for n in [*tree.body, *nested] if isinstance(n, definitions)}
+    assert {"DALIDataset", "DALIIterator", "dataset_options"} < names
+    assert [name for name in names if name[0] != "_" and not hasattr(adapter, name)] == []
+
+
+@pytest.mark.parametrize("is_built", [False, True])
+@pytest.mark.parametrize("kind", [core.Pipeline, dali.Pipeline])
+def test_datasets_feed_a_pipeline_from_their_start_in_every_pass(kind, is_built):
+    with kind(batch_size=2, num_threads=1) as pipeline:
+        x, y = fn.external_source(name="x"), fn.external_source(name="y")
+        pipeline.set_outputs(fn.transpose(x, perm=[0], output_layout="W") + y)
+    if is_built:
+        pipeline.build()
+    inputs = {
+        "x": tf.data.Dataset.range(13).batch(1),
+        "y": Input(tf.data.Dataset.range(100, 113).batch(2), batch=True),
+    }
+    dataset = DALIDatasetWithInputs(pipeline, input_datasets=inputs, batch_size=2)
+    whole = list(range(100, 126, 2))
+    for count, expected in [(1, whole[:2]), (-1, whole), (6, whole[:12]), (-1, whole)]:
+        assert [int(n) for (x,) in dataset.take(count) for n in x[:, 0]] == expected
+
+
+@pytest.mark.parametrize("serialized", [False, True])
+def test_nvidias_operation_gives_the_next_batch_whenever_it_runs(reader, serialized):
+    given = (
+        {"serialized_pipeline": serialize_pipeline(reader())}
+        if serialized
+        else {"pipeline": reader()}
+    )
+    options = {"shapes": [(4, 3), (4,)], "dtypes": [tf.float32, tf.int32], "device_id": 0}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        data, labels = DALIIterator()(**given, **options)
+        assert (data.shape, labels.shape) == ((4, 3), (4,))
+        found = [session.run(labels).tolist() for _ in range(3)]
+    pipeline = reader()
+    assert found == [pipeline.run()[1].as_array().ravel().tolist() for _ in range(3)]
+    with pytest.raises(TypeError, match="use DALIDataset"):
+        DALIIterator()(reader(), **options)
+
+
+def test_nvidias_operation_gives_sparse_tensors_and_refuses_a_wrong_type():
+    def run(dtype, sparse):
+        rows = [np.int32([[1, 2]]), np.int32([[3, 4], [5, 0]])]
+        batches = [rows if sparse else np.int32([1, 2])]
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            (output,) = DALIIterator()(from_batches(batches), sparse=[sparse], dtypes=[dtype])
+            return session.run(tf.sparse.to_dense(output, -1) if sparse else output).tolist()
+
+    assert run(tf.int32, True) == [[[1, 2], [-1, -1]], [[3, 4], [5, 0]]]
+    with pytest.raises(tf.errors.OpError, match="output 0 is .*int32.* but `dtypes`"):
+        run(tf.float32, False)

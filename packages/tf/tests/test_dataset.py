@@ -1,3 +1,4 @@
+import copy
 import math
 import pickle
 import re
@@ -9,6 +10,9 @@ import pytest
 import tensorflow as tf
 
 from dali_adapters import core
+from dali_adapters.core._dali import availability
+from dali_adapters.core._loader import engine
+from dali_adapters.core.adapter import BaseLoader, get_adapter
 from dali_adapters.tf import Loader
 
 
@@ -238,3 +242,47 @@ def test_ten_thousand_pickled_pairs_run_twice_through_a_v1_session(pickles, shuf
     first, second = xs.reshape(2, -1).tolist()
     assert sorted(first) == sorted(second) == list(range(10_000, 20_000))
     assert sorted(first) != first != second
+
+
+class Chosen(Exception):
+    pass
+
+
+def test_beside_a_gpu_a_dataset_is_made_on_the_cpu_unless_the_gpu_is_asked_for(monkeypatch):
+    start = engine.Engine.__init__
+
+    def only_on_the_cpu(self, setup, *args, **kwargs):
+        if setup.gpu is not None:
+            raise Chosen
+        start(self, setup, *args, **kwargs)
+
+    monkeypatch.setattr(engine.Engine, "__init__", only_on_the_cpu)
+    monkeypatch.setattr(get_adapter("tf"), "current_gpu", lambda: 0)
+    monkeypatch.setattr(availability, "has_driver", lambda: True)
+    monkeypatch.setattr(availability, "gpu_count", lambda: 1)
+    options = {"batch_size": 2, "graph": lambda x: x.gpu() + 1}
+    loader = Loader(range(4), **options)
+    assert ids(loader.dataset()) == [[1, 2], [3, 4]]
+    with pytest.raises(Chosen):
+        next(iter(loader))
+    with pytest.raises(Chosen):
+        Loader(range(4), device="cuda", **options).dataset()
+
+
+@pytest.mark.parametrize(
+    ("error", "has_remedy"),
+    [
+        (MemoryError("Can't allocate 16777216 bytes on device 0."), True),
+        (RuntimeError("CUDA runtime API error cudaErrorMemoryAllocation (2): out of memory"), True),
+        (MemoryError("Can't allocate 16777216 bytes on host."), False),
+    ],
+)
+def test_running_out_of_gpu_memory_names_the_remedy(monkeypatch, error, has_remedy):
+    def fail(*_):
+        raise copy.copy(error)
+
+    monkeypatch.setattr(BaseLoader, "_delivery", fail)
+    for use in (list, Loader.dataset):
+        with pytest.raises(type(error), match=re.escape(str(error))) as caught:
+            use(Loader(range(4), batch_size=2))
+        assert ("TF_FORCE_GPU_ALLOW_GROWTH=true" in str(caught.value)) == has_remedy

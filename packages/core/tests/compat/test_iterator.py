@@ -309,3 +309,16 @@ def test_an_output_in_pinned_memory_is_copied_out(device_type, is_shared, ragged
     pipe = SimpleNamespace(exec_dynamic=True)
     _, (native,) = handoff.Handoff(get_adapter("numpy"), ["x"])(pipe, (Output(memory),))
     assert np.shares_memory(native, memory) == is_shared
+
+
+def test_peeking_at_any_step_uses_up_nothing_and_moves_no_checkpoint(jpegs):
+    def make():
+        pipe = of(reader(jpegs, pad_last_batch=True), enable_checkpointing=True)
+        return iterator(pipe, reader_name="reader", prepare_first_batch=False)
+
+    steps, resumed = make(), make()
+    assert ids([steps.peek(), steps.peek(), next(steps)]) == [0, 1, 2, 3] * 3
+    assert ids([steps.peek()]) == [4, 5, 6, 7]
+    resumed.load_state_dict(steps.state_dict())
+    assert ids([next(resumed)]) == [4, 5, 6, 7]
+    assert ids(steps)[:10] == list(range(10))

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from nvidia.dali import fn, pipeline_def
+from nvidia.dali import fn, pipeline_def, types
 from nvidia.dali.plugin import pytorch as nvidia
 from nvidia.dali.plugin.base_iterator import LastBatchPolicy
 
@@ -127,8 +127,8 @@ def test_every_private_attribute_has_nvidias_value_at_every_step(files, kind, co
     for _ in range(12):
         assert attributes(mine, names, my_pipes) == attributes(theirs, names, their_pipes)
         assert (next(mine, None) is None) == (next(theirs, None) is None)
-    assert mine._last_batch_policy == core.LastBatchPolicy[policy.name]
-    assert mine._last_batch_policy != core.LastBatchPolicy.PARTIAL
+    assert mine._last_batch_policy == ours.LastBatchPolicy[policy.name]
+    assert mine._last_batch_policy != ours.LastBatchPolicy.PARTIAL
 
 
 @pytest.mark.parametrize("module", [nvidia, ours])
@@ -162,3 +162,36 @@ def test_a_subclasss_reset_is_called_when_nvidias_would_be(files, policy, auto_r
 
     assert events(ours) == events(nvidia)
     assert events(ours).count("reset") == 2 + auto_reset
+
+
+def test_every_name_of_nvidias_plugin_is_here():
+    def is_its_own(value):
+        home = getattr(value, "__module__", None) or getattr(value, "__name__", nvidia.__name__)
+        return home.startswith("nvidia.dali.plugin")
+
+    names = {name for name, value in vars(nvidia).items() if name[0] != "_" and is_its_own(value)}
+    assert {"LastBatchPolicy", "to_torch_type", "fn"} < names
+    assert {name for name in names if not hasattr(ours, name)} <= {"torch_utils"}
+    assert ours.to_torch_type[types.FLOAT] is torch.float32
+    assert ours.experimental.proxy is nvidia.experimental.proxy
+
+
+@pytest.mark.parametrize("device", [None, "gpu"])
+def test_a_torch_function_runs_in_a_pipeline_without_a_gpu(device):
+    rows, seen = [np.arange(n, dtype=np.float32) for n in (2, 3)], []
+
+    @core.pipeline_def(batch_size=2, num_threads=1, device_id=0)
+    def graph():
+        x = fn.external_source(lambda: rows).gpu()
+        ours.fn.torch_python_function(x, function=seen.append, num_outputs=0, device=device)
+        pair = ours.fn.torch_python_function(
+            x, function=lambda t: (t.flip(0), t.sum()), num_outputs=2, device=device
+        )
+        swap = ours.TorchPythonFunction(
+            lambda batch: [t + 1 for t in batch[::-1]], batch_processing=True
+        )
+        return *pair, swap(x.cpu())
+
+    outputs = [[np.asarray(row).tolist() for row in batch.as_cpu()] for batch in graph().run()]
+    assert outputs == [[[1, 0], [2, 1, 0]], [1, 3], [[1, 2, 3], [1, 2]]]
+    assert type(seen[0]) is torch.Tensor

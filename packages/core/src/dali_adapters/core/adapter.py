@@ -6,7 +6,7 @@ from ._arrays.numpy import is_numeric
 from ._arrays.registry import get_adapter
 from ._arrays.structure import Structure, describe, map_fields
 from ._collate.handoff import collate
-from ._dali.deferred import pipeline_twin, wait_for_stream
+from ._dali.deferred import dali_module, pipeline_twin, wait_for_stream
 from ._dali.dropin.iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
 from ._loader.steering import Steered
@@ -22,6 +22,7 @@ __all__ = [
     "Structure",
     "collate",
     "copy_into",
+    "dali_module",
     "describe",
     "get_adapter",
     "is_numeric",

@@ -40,9 +40,10 @@ class JaxAdapter(Adapter):
 
     def from_dlpack(self, tensor: Any) -> Any:
         with _enable_x64(True):
-            array = jax.dlpack.from_dlpack(tensor)
+            array: Any = jax.dlpack.from_dlpack(tensor)
         if array.dtype == jax.dtypes.canonicalize_dtype(array.dtype):
-            return array
+            # The same memory, uncommitted as from `from_numpy`. JAX has no function for that.
+            return type(array)(array.aval, array.sharding, [array], committed=False)
         # Whether the values fit must be known now, so this one case waits for the GPU.
         return self.from_numpy(np.asarray(array), self.gpu_of(array))
 

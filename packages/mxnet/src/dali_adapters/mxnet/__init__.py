@@ -1,5 +1,7 @@
 """Native MXNet batches from dali-adapters. Import this before `mxnet`; it lets MXNet import."""
 
+from dali_adapters.core import LastBatchPolicy
+
 from ._iterators import (
     DALIClassificationIterator,
     DALIGenericIterator,
@@ -12,6 +14,7 @@ __all__ = [
     "DALIClassificationIterator",
     "DALIGenericIterator",
     "DALIGluonIterator",
+    "LastBatchPolicy",
     "Loader",
     "feed_ndarray",
 ]

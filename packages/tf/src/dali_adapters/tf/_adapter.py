@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from dali_adapters.core.adapter import Adapter, map_fields, wait_for_stream
+from dali_adapters.core.adapter import Adapter, get_adapter, map_fields, wait_for_stream
 
 from ._cluster import worker_shard
 from ._text import TEXT_TYPES, encoded
@@ -86,6 +86,13 @@ class TensorFlowAdapter(Adapter):
 
     def seed(self, seed: int) -> None:
         tf.random.set_seed(seed % 2**63)
+
+
+class DatasetOnHost(TensorFlowAdapter):
+    """For ``device="auto"``. What a GPU decoded for tf.data would travel to the host and back."""
+
+    def current_gpu(self) -> int | None:
+        return None if _for_dataset.get() else get_adapter(self.name).current_gpu()
 
 
 class _Finished:

@@ -1,23 +1,26 @@
 """The loader for TensorFlow."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import tensorflow as tf
 
 from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
 
-from ._adapter import feeding_a_dataset
+from ._adapter import DatasetOnHost, feeding_a_dataset
 from ._data.elements import Batches, Elements, with_cardinality
 from ._data.fields import Form, infer_spec
 from ._data.trail import trails
+from ._memory import explaining_gpu_memory
 
 # A dataset's spec is inferred from at least this many samples, and this many batches.
 _PEEKED_SAMPLES = 32
 _PEEKED_BATCHES = 2
+
+_AUTOMATIC = DatasetOnHost()
 
 
 class Loader(BaseLoader):
@@ -28,7 +31,17 @@ class Loader(BaseLoader):
 
     def adapter(self) -> Adapter:
         """TensorFlow's adapter."""
-        return get_adapter("tf")
+        return _AUTOMATIC if self.device == "auto" else get_adapter("tf")
+
+    def __iter__(self) -> Iterator[Any]:
+        """One whole epoch; or after `load_state_dict`, the rest of one."""
+        with explaining_gpu_memory():
+            yield from super().__iter__()
+
+    def peek(self, count: int = 1) -> list[Any]:
+        """Up to `count` batches of the source's first samples, using up no sample and no epoch."""
+        with explaining_gpu_memory():
+            return super().peek(count)
 
     def dataset(
         self,
@@ -39,6 +52,7 @@ class Loader(BaseLoader):
         """This loader as a dataset, each pass over which is one epoch.
 
         The `element_spec` is inferred from the source's first samples, without using them up.
+        tf.data runs on the host, so under ``device="auto"`` the loader does too.
 
         Args:
             input_context: What ``strategy.distribute_datasets_from_function(loader.dataset)``

@@ -1,5 +1,7 @@
 """The parts of the adapter interface that need DALI. Each loads it when it is called."""
 
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from .availability import require_dali
@@ -19,3 +21,9 @@ def pipeline_twin(pipeline: Any) -> Any:
     from .dropin.pipeline import twin_of
 
     return twin_of(pipeline)
+
+
+def dali_module(name: str) -> ModuleType:
+    """A public module of DALI, such as ``"ops"``, for what NVIDIA's plugins export from there."""
+    require_dali(f"nvidia.dali.{name}")
+    return import_module(f"nvidia.dali.{name}")

@@ -1,24 +1,16 @@
 """NVIDIA's `DALIDataset`."""
 
 import itertools
-import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from dali_adapters.core.adapter import (
-    PipelineBatch,
-    PipelineIterator,
-    get_adapter,
-    pipeline_twin,
-)
-
 from .._adapter import feeding_a_dataset
-from .elements import Batches, Elements, with_cardinality
+from .elements import Elements, with_cardinality
 from .fields import Form, infer_spec
-
-_PEEKED_BATCHES = 2
+from .inputs import Feeder, Input
+from .passes import Passes
 
 
 class DALIDataset(tf.data.Dataset):  # type: ignore[misc]
@@ -61,7 +53,7 @@ class DALIDataset(tf.data.Dataset):  # type: ignore[misc]
         if isinstance(dtypes, tf.DType):
             dtypes, shapes = [dtypes], None if shapes is None else [shapes]
         with tf.init_scope(), feeding_a_dataset():
-            passes = _Passes(pipeline)
+            passes = Passes(pipeline, self._feeder(pipeline))
             if batch_size not in (None, pipeline.max_batch_size):
                 raise ValueError(
                     f"batch_size is {batch_size}, but the pipeline's is {pipeline.max_batch_size}; "
@@ -88,52 +80,28 @@ class DALIDataset(tf.data.Dataset):  # type: ignore[misc]
     def _inputs(self) -> list[tf.data.Dataset]:
         return [self._dataset]
 
-
-class _Outputs(PipelineIterator):
-    def __init__(self, pipeline: Any) -> None:
-        super().__init__(get_adapter("tf"), pipeline, None)
-
-    def assemble(self, batches: list[PipelineBatch]) -> tuple[Any, ...]:
-        return batches[0].outputs
+    def _feeder(self, pipeline: Any) -> Feeder | None:
+        return None
 
 
-class _Passes:
-    """A new twin of the pipeline for each pass; or, if it has none, the pipeline itself."""
+class DALIDatasetWithInputs(DALIDataset):
+    """A `DALIDataset` that feeds external sources from other datasets. A pass ends when one does.
 
-    def __init__(self, pipeline: Any) -> None:
-        twin = pipeline_twin(pipeline)
-        self.are_endless = twin is not None
-        outputs = _Outputs(twin or pipeline)
-        self.examples = list(itertools.islice(outputs, _PEEKED_BATCHES))
-        self._pipeline = pipeline
-        self._shared = None if self.are_endless else outputs
-        self._lock = threading.Lock()  # Two threads that run one pipeline deadlock.
-        self._latest: object = None
+    `input_datasets` maps the name of each such source to a dataset of samples, or to an `Input`.
+    """
 
-    def open(self) -> Batches:
-        """One pass."""
-        if self._shared is None:
-            with self._lock:
-                twin = pipeline_twin(self._pipeline)
-            yield from _Outputs(twin)
-            return
-        with self._lock:
-            if self._latest is not None:
-                self._shared.reset()
-            self._latest = this = object()
-            peeked, self.examples = self.examples, []
-        yield from peeked
-        while True:
-            with self._lock:
-                if self._latest is not this:
-                    raise RuntimeError(
-                        "a newer iterator has restarted this dataset's external sources; give "
-                        "each loop that runs at the same time its own pipeline and dataset"
-                    )
-                outputs = next(self._shared, None)
-            if outputs is None:
-                return
-            yield outputs
+    def __init__(
+        self,
+        pipeline: Any,
+        *args: Any,
+        input_datasets: Mapping[str, tf.data.Dataset | Input] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self._fed = dict(input_datasets or {})
+        super().__init__(pipeline, *args, **kwargs)
+
+    def _feeder(self, pipeline: Any) -> Feeder | None:
+        return Feeder(pipeline, self._fed) if self._fed else None
 
 
 class _Declared:
@@ -166,10 +134,11 @@ class _Declared:
     def reshape(self, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
         """Give the outputs the axes of size 1 that their shapes have."""
         shapes = (self._shapes.get(str(index)) for index in range(len(outputs)))
-        return tuple(map(_reshaped, outputs, shapes))
+        return tuple(map(reshaped, outputs, shapes))
 
 
-def _reshaped(output: Any, shape: tf.TensorShape | None) -> Any:
+def reshaped(output: Any, shape: tf.TensorShape | None) -> Any:
+    """`output` with the axes of size 1 that `shape` has."""
     if not shape or not isinstance(output, tf.Tensor) or shape.is_compatible_with(output.shape):
         return output
     sizes = [size for size in output.shape if size != 1]

@@ -51,7 +51,7 @@ class Elements:
         build = tf.autograph.experimental.do_not_convert(
             lambda *fields: _plain(self._structure.build(map(unpack, fields)))
         )
-        return dataset.map(build).with_options(_options())
+        return dataset.map(build).with_options(dataset_options())
 
     def _values(self, batch: Any) -> list[Values]:
         fields = []
@@ -88,7 +88,8 @@ def with_cardinality(dataset: tf.data.Dataset, count: int) -> tf.data.Dataset:
     return endless.take(count)
 
 
-def _options() -> tf.data.Options:
+def dataset_options() -> tf.data.Options:
+    """The options that our datasets have."""
     options = tf.data.Options()
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy.OFF
     # The source prefetches by itself, and counts a batch as delivered when tf.data takes it.

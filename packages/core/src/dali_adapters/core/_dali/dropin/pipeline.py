@@ -40,7 +40,7 @@ class Pipeline(internals.pipelines.HookedPipeline):
         self.__identity = id(self)
         self.__scopes: list[AbstractContextManager[None]] = []
         self.__outputs: Outputs | None = None
-        self.__fed_by_hand: dict[str, bool] = {}  # Whether each input repeats its last batch.
+        self.__fed: dict[str, bool] = {}  # Whether each input repeats its last batch.
         self.__waiting: Counter[str] = Counter()
         self.__last: dict[str, Any] = {}  # On the CPU, what each `repeat_last` input would repeat.
         self.__ever_fed: set[str] = set()
@@ -130,12 +130,15 @@ class Pipeline(internals.pipelines.HookedPipeline):
             )
         if self.__on_cpu:
             self.__last = {op.name: None for op in operators if op.is_fed and op.repeats_last}
-        if not has_iter_setup(self):
-            self.__fed_by_hand = {
-                operator.name: operator.repeats_last
-                for operator in operators
-                if operator.is_fed and not operator.arguments.get("blocking")
-            }
+        self.__fed = {
+            operator.name: operator.repeats_last
+            for operator in operators
+            if operator.is_fed and not operator.arguments.get("blocking")
+        }
+
+    @property
+    def __fed_by_hand(self) -> dict[str, bool]:
+        return {} if has_iter_setup(self) else self.__fed
 
     def _twin(self) -> "Pipeline | None":
         twin = _copy_of_graph(self)
@@ -284,6 +287,5 @@ def _copy_of_graph(pipeline: Any) -> Pipeline | None:
     )
     if fed or pipeline.is_restored_from_checkpoint:
         return None
-    executor = {"exec_async": True, "exec_pipelined": True, "exec_dynamic": True}
-    twin: Pipeline = Pipeline.deserialize(pipeline.serialize(), **executor)
-    return twin
+    graph = pipeline.serialize()
+    return Pipeline.deserialize(graph, exec_async=True, exec_pipelined=True, exec_dynamic=True)

@@ -105,7 +105,7 @@ class PipelineIterator:
         return self.__assembled(parts)
 
     def peek(self) -> Any:
-        """The prepared first step, which is not used up."""
+        """The next step, which is not used up. Raises StopIteration at the end of an epoch."""
         return self.__assembled(self.__stepper.peek())
 
     def __assembled(self, parts: Sequence[Any]) -> Any:
@@ -168,7 +168,7 @@ class PipelineIterator:
         if name == "_ever_consumed":
             return self.__stepper.has_stepped
         if name == "_first_batch":
-            return self.__stepper.first and self.__assembled(self.__stepper.first)
+            return self.__stepper.ahead and self.__assembled(self.__stepper.ahead)
         hint = ""
         if name in ("state_dict", "load_state_dict"):
             hint = "; create the pipelines with enable_checkpointing=True to get it"

@@ -62,11 +62,11 @@ class Stepper:
         self.counter = internals.iterator.EpochCounter(self._pipelines, *self._options)
         self.has_stepped = self.started = self._ended = False
         self._resuming = any(p.is_restored_from_checkpoint for p in self._pipelines)
-        self._at_start = self.counter.checkpoints() if self.counter.checkpointing else None
-        self.first: list[Part] | None = None
+        self._before_ahead = self.counter.checkpoints() if self.counter.checkpointing else None
+        self.ahead: list[Part] | None = None
         if self._prepare_first:
             try:
-                self.first = self._next_step()
+                self.ahead = self._next_step()
             except StopIteration:
                 raise RuntimeError(
                     "the pipeline gave no batch: its source is empty, or under "
@@ -76,21 +76,23 @@ class Stepper:
     def step(self) -> list[Part]:
         """The next step. Raises StopIteration from the end of an epoch until `reset`."""
         self.has_stepped = self.started = True
-        self._at_start = None
-        first, self.first = self.first, None
-        return first or self._next_step()
+        self._before_ahead = None
+        ahead, self.ahead = self.ahead, None
+        return ahead or self._next_step()
 
     def peek(self) -> list[Part]:
-        """The prepared first step, which stays the next one."""
-        if self.first is None:
-            raise RuntimeError("peek() needs prepare_first_batch=True, and no step taken yet")
-        return self.first
+        """The next step, which stays the next one."""
+        if self.ahead is None:
+            self._before_ahead = self.checkpoints() if self.counter.checkpointing else None
+            self.ahead = self._next_step()
+        return self.ahead
 
     def reset(self) -> None:
         """Go to the start of an epoch, unless already there."""
         if self.started and (self._ended or self._leave_epoch()):
             self.counter.reset()
             self.started = self._ended = False
+            self.ahead = self._before_ahead = None
 
     def _next_step(self) -> list[Part]:
         resuming, self._resuming = self._resuming, False
@@ -164,7 +166,7 @@ class Stepper:
 
     def checkpoints(self) -> list[bytes]:
         """Each pipeline's checkpoint, after the batches that were delivered."""
-        checkpoints: list[bytes] = self._at_start or self.counter.checkpoints()
+        checkpoints: list[bytes] = self._before_ahead or self.counter.checkpoints()
         return checkpoints
 
     def state_dict(self) -> dict[str, Any]:
