@@ -17,9 +17,9 @@ demo: $(WORK)/_demo/ready
 test: $(WORK)/_tox/ready pythons
 	$(TOX) run-parallel --parallel $(JOBS) --parallel-no-spinner $(if $(ENVS),-e $(ENVS))
 
-# make bench ARGS="photos [--workloads train ...]"
-bench: $(WORK)/_tox/ready pythons
-	$(TOX) run -m bench -- $(ARGS)
+# make bench ARGS="photos [--workloads train ...]" [FFCV=1]
+bench: $(WORK)/_tox/ready pythons $(if $(FFCV),$(WORK)/_ffcv/ready)
+	$(TOX) run -m bench -- $(ARGS) $(if $(FFCV),--ffcv-python "$$(cd "$(WORK)" && pwd)/_ffcv/bin/python")
 
 pythons:
 	@for version in $(PYTHONS); do tools/link-python $$version "$(WORK)/_pythons" || exit; done
@@ -30,6 +30,11 @@ clean:
 $(WORK)/_tox/ready: Makefile
 	$(PYTHON) -m venv --clear "$(@D)"
 	"$(@D)/bin/pip" install --quiet "tox>=4.30"
+	touch "$@"
+
+$(WORK)/_ffcv/ready: tools/install-ffcv
+	rm -rf "$(@D)"
+	tools/install-ffcv "$(@D)"
 	touch "$@"
 
 $(WORK)/_demo/ready: packages/core/pyproject.toml packages/torch/pyproject.toml tools/constraints.txt

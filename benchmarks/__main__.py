@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=3.0, help="the least time that a trial is timed for")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--mxnet-python", help="an interpreter with MXNet, which needs an older NumPy than JAX")
+    add("--ffcv-python", help="an interpreter with FFCV, as tools/install-ffcv makes one")
     add("--json", type=Path, help="a file for every trial's figures")
     add("--chart", type=Path, help="a picture to draw")
     return parser.parse_args()
@@ -30,7 +32,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     cpus = len(os.sched_getaffinity(0))
-    pythons = {"MXNet": arguments.mxnet_python} if arguments.mxnet_python else {}
+    pythons = {None: sys.executable, "mxnet": arguments.mxnet_python, "ffcv": arguments.ffcv_python}
     print(f"{cpus} CPUs, device {arguments.device}, median of {arguments.rounds} rounds\n")
     results = {}
     for workload in map(WORKLOADS.__getitem__, arguments.workloads):
@@ -38,6 +40,7 @@ def main() -> None:
         if arguments.only:
             others = [c for c in others if any(word in c.name for word in arguments.only)]
         contenders = [c for c in [first, *others] if c.on_gpu or arguments.device == "cpu"]
+        contenders = [c for c in contenders if pythons[c.python]]
         if first not in contenders:
             continue
         with tempfile.TemporaryDirectory() as scratch:
@@ -48,7 +51,7 @@ def main() -> None:
             chosen = replace(workload, job=job, contenders=contenders)
             trials = run_workload(chosen, arguments.rounds, arguments.seconds, pythons)
         results[workload.title] = trials
-        print(table(workload.title, trials), flush=True)
+        print(table(workload.title, trials, workload.ratios), flush=True)
     if arguments.json:
         arguments.json.write_text(json.dumps(results, indent=1))
     if arguments.chart:

@@ -36,7 +36,7 @@ class Job:
 
     def files(self) -> list[str]:
         """The folder's files, repeated to `samples`."""
-        files = sorted(str(path) for path in Path(self.folder).iterdir())
+        files = sorted(str(path) for path in Path(self.folder).iterdir() if path.is_file())
         return list(itertools.islice(itertools.cycle(files), self.samples))
 
     def labels(self) -> NDArray[np.int64]:

@@ -1,5 +1,6 @@
 """Results as Markdown tables and as a chart."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -8,7 +9,7 @@ from .runner import Trials
 _OURS, _PEER, _BOUND = "#1f77b4", "#9aa3ab", "#d9dde1"
 
 
-def table(title: str, trials: Trials) -> str:
+def table(title: str, trials: Trials, pairs: Sequence[tuple[str, str]] = ()) -> str:
     """Medians, and the first contender's speed over each other's, paired round by round."""
     first_name, first = next(iter(trials.items()))
     lines = [
@@ -18,13 +19,11 @@ def table(title: str, trials: Trials) -> str:
         "| --- | ---: | ---: | ---: | ---: |",
     ]
     for name, results in trials.items():
-        ratios = [
-            ours["rate"] / theirs["rate"] for ours, theirs in zip(first, results, strict=True)
-        ]
-        ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
         rate, memory, wait = (_median(results, key) for key in ("rate", "memory", "first_batch"))
-        compared = "" if results is first else ratio
+        compared = "" if results is first else _ratio(first, results)
         lines.append(f"| {name} | {rate:,.0f} | {compared} | {memory:,.0f} | {wait:.2f} |")
+    if pairs := [pair for pair in pairs if set(pair) <= set(trials)]:
+        lines += ["", *(f"- {a} ÷ {b}: {_ratio(trials[a], trials[b])}" for a, b in pairs)]
     if "waited" in first[0]:
         shares = [result["waited"] for result in first]
         spread = f"{min(shares):.1%} to {max(shares):.1%}"
@@ -55,6 +54,11 @@ def draw_chart(results: dict[str, Trials], path: Path) -> None:
         axis.tick_params(length=0)
         axis.spines[:].set_visible(False)
     figure.savefig(path, dpi=100)
+
+
+def _ratio(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> str:
+    ratios = [a["rate"] / b["rate"] for a, b in zip(ours, theirs, strict=True)]
+    return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def _median(results: list[dict[str, float]], key: str) -> float:

@@ -5,7 +5,6 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import tempfile
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -24,9 +23,9 @@ _ROOT = Path(__file__).parents[1]
 
 
 def run_workload(
-    workload: Workload, rounds: int, seconds: float, pythons: dict[str, str]
+    workload: Workload, rounds: int, seconds: float, pythons: dict[str | None, str]
 ) -> Trials:
-    """`pythons` names the interpreter of each contender that cannot run in this one."""
+    """`pythons` has the interpreter for each `Contender.python`."""
     trials: Trials = {contender.name: [] for contender in workload.contenders}
     order = [
         contender
@@ -35,7 +34,7 @@ def run_workload(
     ]
     for contender in tqdm(order, desc=workload.title, leave=False, disable=None):
         request = _request(workload, contender, seconds)
-        trials[contender.name].append(_trial(pythons.get(contender.name, sys.executable), request))
+        trials[contender.name].append(_trial(pythons[contender.python], request))
     return trials
 
 

@@ -1,6 +1,6 @@
 """What is measured, and who takes part. The first contender is the one compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ class Contender:
     on_gpu: bool = False
     """Whether it takes part under ``--device cuda``."""
 
+    python: str | None = None
+    """If set, it takes part only with ``--NAME-python``, and runs in that interpreter."""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -35,3 +38,6 @@ class Workload:
 
     training_step: float = 0.0
     """If set, the loop sleeps for this many times a batch's load time after each batch."""
+
+    ratios: Sequence[tuple[str, str]] = ()
+    """Further pairs of contenders to compare, by name."""

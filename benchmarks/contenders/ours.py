@@ -11,6 +11,18 @@ from ..job import MEAN, SIZE, STD, Epoch, Job, read_pickle
 
 
 def images(job: Job, framework: str = "torch") -> Epoch:
+    return images_of(job, listed(job), framework)
+
+
+def listed(job: Job) -> Any:
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = Path(scratch, "list.txt")
+        rows = zip(job.files(), job.labels(), strict=True)
+        listing.write_text("".join(f"{file} {label}\n" for file, label in rows))
+        return file_list(listing)
+
+
+def images_of(job: Job, source: Any, framework: str = "torch") -> Epoch:
     def graph(sample: dict[str, Any]) -> dict[str, Any]:
         image = vision.decode(
             sample["image"],
@@ -23,11 +35,6 @@ def images(job: Job, framework: str = "torch") -> Epoch:
         )
         return {**sample, "image": image}
 
-    with tempfile.TemporaryDirectory() as scratch:
-        listing = Path(scratch, "list.txt")
-        rows = zip(job.files(), job.labels(), strict=True)
-        listing.write_text("".join(f"{file} {label}\n" for file, label in rows))
-        source = file_list(listing)
     return _epoch(job, framework, source, "image", graph=graph, shuffle=job.training)
 
 

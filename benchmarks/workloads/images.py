@@ -46,7 +46,7 @@ WORKLOADS = {
             _ours("NumPy", "core"),
             _ours("JAX", "jax"),
             _ours("TensorFlow", "tf"),
-            _ours("MXNet", "mxnet"),
+            replace(_ours("MXNet", "mxnet"), python="mxnet"),
         ],
         shrink_photos,
     ),
