@@ -25,6 +25,10 @@ from ._source.combine.selecting import mix, split, subset
 from ._source.contract import Source
 from ._source.files.file_list import file_list
 from ._source.files.image_folder import image_folder
+from ._source.records.parquet import parquet
+from ._source.records.recordio import recordio
+from ._source.records.tar import tar_shards
+from ._source.records.tfrecord import tfrecords
 from ._stats import Stats
 
 if TYPE_CHECKING:
@@ -58,10 +62,14 @@ __all__ = [
     "infer_stream",
     "limits",
     "mix",
+    "parquet",
     "pipeline_def",
     "preview",
+    "recordio",
     "split",
     "subset",
+    "tar_shards",
+    "tfrecords",
     "vision",
 ]
 

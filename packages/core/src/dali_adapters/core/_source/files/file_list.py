@@ -2,19 +2,26 @@
 
 import operator
 import os
+import re
 import unicodedata
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ..._errors import escaped
+from ..store.store import RETRIES, Store, located
+from ..store.urls import is_http, is_url, scrubbed, shown
 from .labelled import Files
 from .names import given_classes
+from .remote import RemoteFiles, joined
 from .table.errors import ListError
+from .table.labels import Labels
 from .table.parse import Options, parse
 from .table.text import decode
 
 _PROBES = 100
+_FILE_NAME = re.compile(r"\S\.[A-Za-z]\w{1,4}$")
 
 
 def file_list(
@@ -29,6 +36,8 @@ def file_list(
     decimal: str | None = None,
     encoding: str | None = None,
     skip_lines: int = 0,
+    storage_options: Mapping[str, Any] | None = None,
+    retries: int = RETRIES,
 ) -> Files:
     """The images named in a text file: DALI's ``path label`` lines, or a table such as a CSV.
 
@@ -38,7 +47,7 @@ def file_list(
     be read in two ways, a `ValueError` names the line and the argument that settles it.
 
     Args:
-        path: The list.
+        path: The list. It, `root` and the paths in it may be URLs.
         root: The folder that relative paths start from; by default, the list's own.
         classes: The class names in label order; by default, the list's words, sorted.
         path_column: The column of the paths: a heading, or a number counting from 0.
@@ -48,10 +57,12 @@ def file_list(
         decimal: The decimal mark, ``"."`` or ``","``. With it, thousands may be grouped.
         encoding: The text encoding, where it is neither Unicode nor Windows-1252.
         skip_lines: How many lines at the top to ignore.
+        storage_options: For fsspec, which reads the URLs: keys, an endpoint, headers.
+        retries: How often a request is repeated after a time-out, a 5xx reply or a cut one.
     """
-    file = Path(path).expanduser().absolute()
-    folder = file.parent if root is None else Path(root).expanduser().absolute()
-    if file.is_dir():
+    file, store = located(path), Store(storage_options, retries)
+    folder = _folder_of(file) if root is None else located(root)
+    if not is_url(file) and Path(file).is_dir():
         raise IsADirectoryError(
             f"{escaped(file)} is a folder; to list its images, use image_folder"
         )
@@ -71,35 +82,71 @@ def file_list(
         skip_lines=skip_lines,
     )
 
-    prefix = str(folder)
-    try:
-        text = decode(file.read_bytes(), encoding)
-        written, labels = parse(
-            text.content, lambda cell: _is_file(prefix, _on_disk(prefix, cell)), options
-        )
-    except ListError as error:
-        raise ListError(f"{escaped(file)}: {error}") from None
-    for remark in filter(None, (text.doubt, labels.doubt)):
-        warnings.warn(f"{escaped(file)}: {remark}", stacklevel=2)
-
-    names = bytearray()
-    for cell in written:
-        names += _on_disk(prefix, cell).encode(errors="surrogateescape") + b"\0"
-    files = Files(prefix, names, labels.values, labels.classes)
+    names, labels = _read_list(file, folder, store, encoding, options)
+    if not is_url(folder) and b"://" not in names:
+        files = Files(folder, names, labels.values, labels.classes)
+        exists = (_is_file(folder, files.path_of(index)) for index in _probes(files))
+    else:
+        files = remote = RemoteFiles(folder, names, labels.values, labels.classes, store)
+        if is_url(os.fsdecode(names[: names.index(0)])):
+            return files
+        exists = (store.has(remote.url_of(index)) for index in _probes(files))
     # A missing file is a bad sample, found when it is read. If all are missing, root is wrong.
-    probes = range(0, len(files), max(1, len(files) // _PROBES))
-    if not any(_is_file(prefix, files.path_of(index)) for index in probes):
+    if not any(exists):
         raise FileNotFoundError(
-            f"{escaped(file)} names files that do not exist, such as {escaped(files.path_of(0))}; "
-            "pass root=, the folder that its paths start from"
+            f"{escaped(shown(file))} names files that do not exist, such as "
+            f"{escaped(files.path_of(0))}; pass root=, the folder that its paths start from"
         )
     return files
 
 
+def _read_list(
+    file: str, folder: str, store: Store, encoding: str | None, options: Options
+) -> tuple[bytearray, Labels]:
+    """The paths, each followed by a zero byte, and the labels. The text ends with this call."""
+    names, title = _Names(folder), escaped(shown(file))
+
+    def exists(cell: str) -> bool:
+        if not is_url(folder):
+            return _is_file(folder, _on_disk(folder, cell))
+        # Asking takes a request, so only where a file might otherwise pass for a comment.
+        is_named = _FILE_NAME.search(cell) is not None and not is_url(cell)
+        return is_named and (cell[0] != "#" or store.has(joined(folder, cell)))
+
+    try:
+        text = decode(store.read(file), encoding)
+        _, labels = parse(text.content, exists, options, names)
+    except ListError as error:
+        problem = scrubbed(str(error))
+    else:
+        for remark in filter(None, (text.doubt, labels.doubt)):
+            warnings.warn(f"{title}: {remark}", stacklevel=3)
+        return names.joined, labels
+    raise ListError(f"{title}: {problem}")
+
+
+class _Names:
+    def __init__(self, folder: str) -> None:
+        self.joined = bytearray()
+        self._folder = folder
+
+    def append(self, cell: str) -> None:
+        self.joined += _on_disk(self._folder, cell).encode(errors="surrogateescape") + b"\0"
+
+
+def _folder_of(file: str) -> str:
+    place, mark, query = file.partition("?") if is_http(file) else (file, "", "")
+    return place.rpartition("/")[0] + mark + query if is_url(file) else str(Path(file).parent)
+
+
+def _probes(files: Files) -> range:
+    return range(0, len(files), max(1, len(files) // _PROBES))
+
+
 def _on_disk(folder: str, cell: str) -> str:
     """The path in `cell`, which another system may have written, as this one spells it."""
-    name = cell.replace("\\", "/")
-    if name.isascii():
+    name = cell.removeprefix("file://").replace("\\", "/")
+    if name.isascii() or is_url(name) or is_url(folder):
         return name
     others = {unicodedata.normalize(form, name) for form in ("NFC", "NFD")} - {name}
     if not others or _is_file(folder, name):

@@ -40,8 +40,8 @@ class LabelCells:
         self._has_lists = label_separator is not None
         self._code_of: dict[str, int] = {}
         self._first_lines = array("q")
-        self._codes = array("q")
-        self._ends = array("q")
+        self._codes = array("I")
+        self._ends = array("I")
         self._first_single: int | None = None
 
     def add(self, cells: Sequence[str], line: int) -> None:
@@ -75,7 +75,7 @@ class LabelCells:
         else:
             classes = _classes_of(lines)
             meanings = _positions(lines, classes, decimal, separator)
-        values = np.array(meanings)[np.array(self._codes)]
+        values = np.array(meanings)[np.asarray(self._codes)]
         names = list(classes or ())
         if self._has_lists:
             return Labels(Runs(values, np.array(self._ends)), names)

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from typing import Protocol
 
+from ...store.urls import is_url
 from ..names import some
 from .errors import ListError
 from .labels import LabelCells, Labels
 from .layout import Column, Layout, find_layout
-from .rows import SAMPLE_ROWS, Exists, Row, is_comment, named_like_image, sniff
+from .rows import SAMPLE_ROWS, Dialect, Exists, Row, is_comment, named_like_image, sniff
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,26 @@ class Options:
     skip_lines: int = 0
 
 
-def parse(text: str, exists: Exists, options: Options) -> tuple[list[str], Labels]:
-    """The paths in `text`, as they are written, and their labels."""
+class Paths(Protocol):
+    """What gathers the paths. A list of them takes three times the memory of their text."""
+
+    def append(self, path: str, /) -> None: ...
+
+
+def parse(
+    text: str, exists: Exists, options: Options, into: Paths | None = None
+) -> tuple[Paths, Labels]:
+    """The paths in `text`, as they are written and by default in a list, and their labels."""
+    paths = list[str]() if into is None else into
     if options.skip_lines:
         *skipped, rest = (text + "\n").split("\n", options.skip_lines)
         text = "\n" * len(skipped) + rest
-    dialect = sniff(text, exists, options.separator, split_rest=options.label_separator is None)
-    sample = list(islice(dialect.rows(text), SAMPLE_ROWS))
+    dialect, sample = _top_of(text, exists, options)
+    if _names_only_urls(sample, exists):
+        exists = _is_one_url
+        dialect, sample = _top_of(text, exists, options)
     layout = find_layout(sample, cache(exists), options.path_column, options.label_columns)
 
-    paths = []
     labels = LabelCells(len(layout.labels), options.label_separator)
     # Between blanks an empty cell cannot be seen, so a short row might lack any of its cells.
     least_width = layout.width if dialect.separator == " " and layout.width > 2 else 0
@@ -42,7 +54,7 @@ def parse(text: str, exists: Exists, options: Options) -> tuple[list[str], Label
         if row.line < layout.first_line or is_comment(row, exists):
             continue
         path = row.cell(layout.path)
-        if "\n" in path or not (named_like_image(path) or exists(path)):
+        if "\n" in path or not (named_like_image(path) or _is_one_url(path) or exists(path)):
             if _repeats_header(row, layout):
                 continue
             raise _no_file(row, path)
@@ -54,6 +66,25 @@ def parse(text: str, exists: Exists, options: Options) -> tuple[list[str], Label
     # Given classes say that there are labels, and every cell has been found among them.
     is_sure = found.values is None or options.classes is not None
     return paths, found if is_sure else found._replace(doubt=layout.doubt)
+
+
+def _top_of(text: str, exists: Exists, options: Options) -> tuple[Dialect, list[Row]]:
+    dialect = sniff(text, exists, options.separator, split_rest=options.label_separator is None)
+    return dialect, list(islice(dialect.rows(text), SAMPLE_ROWS))
+
+
+def _names_only_urls(sample: Sequence[Row], exists: Exists) -> bool:
+    """Beside a column of files, one of URLs says where they came from, and is not to be read."""
+    cells = [cell for row in sample if not is_comment(row, exists) for cell in row.cells]
+    files = (
+        cell for cell in cells if "://" not in cell and (named_like_image(cell) or exists(cell))
+    )
+    return any("://" in cell for cell in cells) and not any(files)
+
+
+def _is_one_url(cell: str) -> bool:
+    """Stands in for asking whether a URL exists, which would take a request for each guess."""
+    return is_url(cell) and len(cell.split()) == 1
 
 
 def _repeats_header(row: Row, layout: Layout) -> bool:

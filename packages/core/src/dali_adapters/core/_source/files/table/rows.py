@@ -10,6 +10,7 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from ...store.urls import shown
 from ..names import IMAGE_EXTENSIONS
 from .errors import ListError
 
@@ -111,7 +112,7 @@ class Dialect:
 
 
 def named_like_image(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_EXTENSIONS)
+    return (shown(cell) if "?" in cell else cell).lower().endswith(IMAGE_EXTENSIONS)
 
 
 def mentions_image(cell: str) -> bool:
