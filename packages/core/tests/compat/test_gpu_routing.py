@@ -4,17 +4,19 @@ import ctypes
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 import cupy
 import numpy as np
 import pytest
-from nvidia.dali import fn
+from nvidia.dali import fn, types
 from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 from dali_adapters.core import ArrayInfo, Pipeline, classify, infer_stream
 from dali_adapters.core._arrays import capsules, registry
 from dali_adapters.core._dali import internals
+from dali_adapters.core._dali.dropin.feeding import prepare
 from dali_adapters.core.adapter import Adapter, copy_into
 
 HOST = np.zeros((2, 3), np.uint8)
@@ -33,9 +35,9 @@ class CudaArray:
         }
 
 
-def capsule(kind=2, ordinal=1):
+def capsule(kind=2, ordinal=1, dtype=np.uint8):
     """A real capsule of NumPy's, relabelled as living on another device."""
-    made = HOST.__dlpack__()
+    made = HOST.astype(dtype, copy=False).__dlpack__()
     address = capsules._get_pointer(made, b"dltensor")
     (ctypes.c_int32 * 2).from_address(address + 8)[:] = kind, ordinal
     return made
@@ -289,6 +291,28 @@ def test_samples_of_two_producers_wait_for_both(log, feed):
 def test_a_framework_without_a_stream_orders_its_data_through_dlpack(log, feed, stream, steps):
     feed(Exporter(log), cuda_stream=stream)
     assert log == [*steps, ("batch", 1, stream, HOST.ctypes.data, "", False)]
+
+
+@pytest.mark.parametrize("by_sample", [False, True])
+def test_gpu_bools_stay_bools(log, by_sample):
+    tensor = TensorGPU(capsule(dtype=bool))
+    for array in (CudaArray(typestr="|b1"), Owned(typestr="|b1"), capsule(dtype=bool), tensor):
+        batch = prepare([array] if by_sample else array, gpu=1).batch
+        assert (batch[0] if by_sample else batch).dtype == types.BOOL
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(partial(CudaArray, typestr=name) for name in ("<c8", "<V2", ">f4", "<f16", "<M8")),
+        partial(Owned, typestr="<c16"),
+        partial(capsule, dtype=np.complex64),
+    ],
+)
+def test_a_type_that_dali_lacks_is_refused_as_from_the_host(log, feed, make):
+    for data in (make(), [make()], HOST.astype(np.complex64)):
+        with pytest.raises(TypeError, match=r'input "x" cannot be fed: DALI has no type .*convert'):
+            feed(data)
 
 
 def test_cpu_and_gpu_samples_in_one_batch_are_refused(log, feed):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from nvidia.dali import Pipeline, _conditionals, backend, fn, ops
+from nvidia.dali._autograph.core import config
 from nvidia.dali.ops import _registry
 
 from dali_adapters.core._dali import internals
@@ -84,3 +85,12 @@ def test_what_decides_an_operators_device_is_where_we_patch_it():
     assert flip.schema.MaxNumInput() == 1
     assert _registry.gpu_ops() >= internals.moves._ONLY_PRETEND
     assert pipe._device_id is None
+
+
+def test_autograph_passes_over_our_code_only_while_a_graph_of_ours_is_defined():
+    before, interception = config.CONVERSION_RULES, internals.interception.Interception()
+    with Pipeline(1, 1) as pipe, internals.interception.intercept(pipe, interception):
+        assert [type(rule) for rule in config.CONVERSION_RULES[len(before) :]] == [
+            config.DoNotConvert
+        ]
+    assert before == config.CONVERSION_RULES

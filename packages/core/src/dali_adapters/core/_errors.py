@@ -86,6 +86,16 @@ def sample_error(bad: Skipped, remedy: str) -> SampleError:
     return error
 
 
+def code_error(bad: Skipped, tried: int) -> SampleError:
+    """The error to raise when `graph` has failed on `bad` and on all others that were tried."""
+    error = sample_error(bad, "")
+    error.args = (
+        f"`graph` failed on all {tried} samples that were tried, so the fault is in its code, or "
+        f"in what they have in common. For example, {summary(bad)}",
+    )
+    return error
+
+
 def summary(bad: Skipped) -> str:
     """Which sample failed, and why."""
     where, cause = "", str(bad.error)

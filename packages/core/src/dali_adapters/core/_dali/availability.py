@@ -8,6 +8,8 @@ import subprocess
 import sys
 from functools import cache
 
+_OLDEST = 2, 3
+
 _PROBE = """
 import ctypes
 driver, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(0)
@@ -19,12 +21,17 @@ print(count.value)
 def require_dali(purpose: str) -> None:
     """Import DALI, or say that `purpose` needs it and how to get it."""
     try:
-        importlib.import_module("nvidia.dali")
+        version = importlib.import_module("nvidia.dali").__version__
     except ImportError as error:
         raise ImportError(
             f"{purpose} needs NVIDIA DALI, which could not be imported ({error}). "
             "DALI runs on Linux only; there, run: pip install nvidia-dali-cuda120"
         ) from error
+    if tuple(map(int, version.split(".")[:2])) < _OLDEST:
+        raise ImportError(
+            f"{purpose} needs NVIDIA DALI {_OLDEST[0]}.{_OLDEST[1]} or later, but {version} is "
+            "installed; upgrade its package, which is nvidia-dali-cuda120 or nvidia-dali-cuda130"
+        )
 
 
 def has_driver() -> bool:

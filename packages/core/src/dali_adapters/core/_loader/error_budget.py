@@ -40,7 +40,10 @@ class ErrorBudget:
         # The rest of a resumed epoch may be short, and happen to be bad.
         whole_epoch = ready.step.share.last and self._from_start
         if whole_epoch or len(self.skipped) >= _MOST_FAILURES_IN_A_ROW:
-            remedy = f"All {len(self.skipped)} samples so far have failed, so none is skipped."
+            remedy = (
+                f"All {len(self.skipped)} samples so far have failed, so none is skipped: look for "
+                "the fault in the code, or in what they have in common."
+            )
             raise sample_error(self.skipped[0], remedy)
 
     def _remedy(self) -> str:

@@ -1,20 +1,28 @@
 """Find a step's bad samples, and deliver what is left of it. A clean step never comes here."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from .._errors import GraphFailure, Skipped, path_in, sample_error
+from .._errors import GraphFailure, Skipped, code_error, path_in, sample_error
 from .._order.steps import Step
 from .._read.job import Failure
 from .._read.reader import Reader, Samples
 from .._source.indexed import Indexed
+from .._source.stream import Stream
 from .assembly import Assembler, Assembly, Ready, take
 from .setup import Setup
 
 _MOST_SPARES = 1000
+# This many more samples of the batch, and as many from all over the source, are tried on a graph
+# that has never worked.
+_WITNESSES = 8
+
+Entries = Sequence[tuple[int, Any]]
+"""Indices, each with its item if the source is a stream."""
 
 Bad = dict[int, Failure]
 """The rows of a step that have failed."""
@@ -35,6 +43,7 @@ class Recovery:
     reader: Reader
     assembler: Assembler
     _last_good: tuple[int, Samples] | None = None
+    _graph_failures: int = 0
 
     def restart(self, step: Step, samples: Samples, bad: Bad) -> Assembly | None:
         """Start on the other rows, if there are any and the bad ones may be skipped."""
@@ -44,9 +53,13 @@ class Recovery:
     def blame(self, step: Step, samples: Samples, bad: Bad, error: Exception) -> Bad:
         """The further rows that made the graph fail with `error`, which is raised if none did."""
         culprits = self._failing_alone(step, samples, bad)
-        if found := dict(itertools.islice(culprits, self.setup.max_errors + 1)):
-            return found
-        raise error
+        found = dict(itertools.islice(culprits, self.setup.max_errors + 1))
+        if not found:
+            raise error
+        self._graph_failures += len(found)
+        if self._graph_failures > self.setup.max_errors:
+            self._acquit_if_none_works(step, found, culprits)
+        return found
 
     def remember(self, step: Step, samples: Samples, bad: Bad) -> None:
         """Keep a sample that has worked, in case a later step needs filler."""
@@ -80,6 +93,25 @@ class Recovery:
                     sample = samples[row] if isinstance(samples, list) else None
                     yield row, Failure(failure.error, sample)
 
+    def _acquit_if_none_works(
+        self, step: Step, found: Bad, rest: Iterator[tuple[int, Failure]]
+    ) -> None:
+        """The epoch is about to fail. Blame the code, unless the graph works on some sample."""
+        graph = self.assembler.graph
+        assert graph
+        failed = {int(step.indices[row]) for row in found}
+        others = (
+            index
+            for index, spare in self._read(step, _spread(self.setup.source, step))
+            for _ in self._failing_alone(step._replace(indices=np.array([index])), spare, {})
+        )
+        neighbours = (int(step.indices[row]) for row, _ in itertools.islice(rest, _WITNESSES))
+        witnesses = itertools.chain(neighbours, others)
+        while not graph.has_worked and (index := next(witnesses, None)) is not None:
+            failed.add(index)
+        if len(failed) > 1 and not graph.has_worked:
+            raise code_error(self._describe(step, *next(iter(found.items()))), len(failed))
+
     def _filler(self, step: Step, bad: Bad) -> Ready:
         """A batch of filler alone, made from any sample that works."""
         rows = step.share.rows if self.setup.order.schedule.last_batch == "pad" else 1
@@ -99,6 +131,10 @@ class Recovery:
         source, entries = self.setup.source, step.spares
         if isinstance(source, Indexed):
             entries = [(index, None) for index in range(min(source.length(), _MOST_SPARES))]
+        yield from self._read(step, entries)
+
+    def _read(self, step: Step, entries: Entries) -> Iterator[tuple[int, Samples]]:
+        """Each of these samples that can be read, by itself."""
         for index, item in entries:
             items = None if step.items is None else [item]
             spare = self.reader.start(step._replace(indices=np.array([index]), items=items))
@@ -109,3 +145,10 @@ class Recovery:
         index = int(step.indices[row])
         path = self.setup.source.path_of(index, step.epoch) or path_in(failure.item)
         return Skipped(index, path, failure.error)
+
+
+def _spread(source: Indexed | Stream, step: Step) -> Entries:
+    if not isinstance(source, Indexed):
+        return step.spares[:_WITNESSES]
+    indices = np.unique(np.linspace(0, source.length() - 1, _WITNESSES, dtype=np.int64))
+    return [(index, None) for index in indices.tolist()]

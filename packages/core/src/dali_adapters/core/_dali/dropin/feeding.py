@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from nvidia.dali import types
 from nvidia.dali.tensors import TensorCPU, TensorGPU, TensorListCPU, TensorListGPU
 
 from ..._arrays.capsules import Capsule, is_capsule
@@ -90,9 +91,7 @@ def host_array(value: Any) -> NDArray[Any]:
     if array is None:
         raise TypeError(f"a {type(value).__name__} does not hold numbers; pass a numeric array")
     if not dali_has(array.dtype):
-        raise TypeError(
-            f"DALI has no type {array.dtype}; convert the array, to float32 for example"
-        )
+        raise _no_such_type(array.dtype)
     return np.asarray(array, order="C")
 
 
@@ -148,10 +147,15 @@ def _needs_copy(array: Any) -> bool:
     kind: type = type(array)
     if adapter_for(kind) is None:
         return False
+    interface = _interface(array)
+    return interface is None or interface.get("strides") is not None
+
+
+def _interface(array: Any) -> dict[str, Any] | None:
     try:
-        return array.__cuda_array_interface__.get("strides") is not None
-    except (AttributeError, RuntimeError, TypeError, ValueError):
-        return True
+        return dict(array.__cuda_array_interface__)
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError):
+        return None  # Frameworks refuse it for types that it cannot name, each in its own way.
 
 
 def _wrap_device(array: Any, is_sample: bool, stream: int | None, gpu: int | None) -> Any:
@@ -159,18 +163,39 @@ def _wrap_device(array: Any, is_sample: bool, stream: int | None, gpu: int | Non
         return TensorListGPU(array, array.layout())
     wrap = TensorGPU if is_sample else TensorListGPU
     if is_capsule(array):
-        return wrap(array)
+        return _from_capsule(wrap, array)
     layout = array.layout() if is_sample and isinstance(array, TensorGPU) else None
     # Only DLPack can order the data of a framework that does not expose its stream.
     ordered = isinstance(array, TensorGPU) or infer_stream(array) is not None
     kind: type = type(array)
     if adapter := adapter_for(kind):
         array = adapter.to_dlpack(array)
-    described = ordered and hasattr(array, "__cuda_array_interface__")
+    interface = _interface(array)
     with internals.cuda.on_device(gpu):
-        if described or not hasattr(array, "__dlpack__"):
-            return wrap(array, layout, device_id=-1 if gpu is None else gpu)
-        return wrap(array.__dlpack__(stream=stream or _LEGACY_STREAM))
+        if hasattr(array, "__dlpack__") and not (ordered and interface):
+            return _from_capsule(wrap, array.__dlpack__(stream=stream or _LEGACY_STREAM))
+        # DALI would take a type that it lacks for another, and bool for int8.
+        dtype = np.dtype(array.__cuda_array_interface__["typestr"])
+        if not dali_has(dtype):
+            raise _no_such_type(getattr(array, "dtype", dtype))
+        wrapped = wrap(array, layout, device_id=-1 if gpu is None else gpu)
+        if dtype.kind == "b":
+            wrapped.reinterpret(types.BOOL)
+        return wrapped
+
+
+def _from_capsule(wrap: Any, capsule: Any) -> Any:
+    try:
+        return wrap(capsule)
+    except RuntimeError as error:
+        _, unsupported, name = str(error).partition("unsupported type ")
+        if not unsupported:
+            raise
+        raise _no_such_type(name) from None
+
+
+def _no_such_type(name: object) -> TypeError:
+    return TypeError(f"DALI has no type {name}; convert the array, to float32 for example")
 
 
 def _check_alike(parts: list[Any], layout: str | None) -> None:

@@ -12,6 +12,7 @@ from nvidia.dali.data_node import DataNode
 
 from ..._keys import derive_key
 from .. import internals
+from .functions import stoppable
 
 _ROWS = "rows"
 
@@ -55,6 +56,7 @@ class Program:
             node_class,
             self.operators.append,
             python_on_cpu=True,
+            wrap_function=stoppable,
         )
         with self.definition, internals.interception.intercept(self.definition, interception):
             yield
@@ -93,6 +95,11 @@ class Task(NamedTuple):
     nodes: list[DataNode]
     sinks: list[DataNode]
     operators: set[str]
+
+    @property
+    def calls_python(self) -> bool:
+        """Whether it may call the user's code. DALI takes all such operators for side effects."""
+        return bool(internals.graphs.sinks(self.program.definition))
 
     def inputs(self, given: Mapping[str, Any], span: Span) -> dict[str, Any]:
         """What a run must be fed, out of `given` and what follows from `span`."""

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..._errors import GraphFailure
 from ..._threads import Workers
 from .. import internals
@@ -50,7 +52,7 @@ class Runner:
 
     def outputs(self, run: Run, later: Iterable[Run] = ()) -> list[Any]:
         """A TensorList for each output. Raises `GraphFailure` if DALI failed on this batch."""
-        if run.task.sinks and not self._closed:
+        if run.task.calls_python and not self._closed:
             self._waiter = self._waiter or Workers(1)
             self._waiter.submit(partial(self._complete, run, later)).result()
         else:
@@ -121,8 +123,11 @@ class Runner:
 
     def _launch(self, run: Run) -> None:
         assert self._pipeline
+        inputs = run.inputs
+        if run.task.calls_python:  # It may write to its arguments, even to `bytes`.
+            inputs = {name: _copied(data) for name, data in inputs.items()}
         try:
-            self._in_flight.append((run, self._pipeline.launch(run.inputs)))
+            self._in_flight.append((run, self._pipeline.launch(inputs)))
         except Exception as error:
             self._fail(run, error)
 
@@ -147,6 +152,12 @@ class Runner:
             self._pipeline.shut_down()
         self._pipeline = None
         self._in_flight.clear()  # Only now has DALI stopped reading their inputs.
+
+
+def _copied(data: Any) -> Any:
+    if isinstance(data, np.ndarray):
+        return data.copy()
+    return [row.copy() if isinstance(row, np.ndarray) else bytearray(row) for row in data]
 
 
 def _forms(run: Run) -> object:

@@ -10,6 +10,7 @@ from typing import Any
 
 from nvidia.dali import Pipeline, _conditionals, backend, ops
 from nvidia.dali import external_source as source_module
+from nvidia.dali._autograph.core import config as autograph
 from nvidia.dali.data_node import DataNode
 
 from .moves import moved, moved_inputs, runs_on
@@ -42,10 +43,15 @@ class Interception:
     python_on_cpu: bool = False
     """Keep a Python function that names no device on the CPU. DALI would give it CuPy arrays."""
 
+    wrap_function: Callable[[Callable[..., Any]], Callable[..., Any]] | None = None
+    """Given what an operator's Python function calls, gives what it calls instead."""
+
 
 class _Inferred(str):
     """A device that DALI has chosen from an operator's inputs, as the user named none."""
 
+
+_PYTHON_FUNCTIONS = ops.PythonFunction, ops.DLTensorPythonFunction
 
 _interceptions: dict[int, list[Interception]] = {}
 _patching = threading.Lock()
@@ -57,6 +63,8 @@ _stock_device = ops._choose_device
 _stock_branch = _conditionals._ConditionStack.push_predicate
 _stock_function = ops.PythonFunction.__init__
 _stock_dl_function = ops.DLTensorPythonFunction.__init__
+# To find branches on nodes, AutoGraph would rewrite all that a graph calls. Ours has none.
+_NOT_OUR_CODE = autograph.DoNotConvert("dali_adapters.core")
 
 
 @contextmanager
@@ -96,6 +104,8 @@ def _install(*, ours: bool) -> None:
     ops.DLTensorPythonFunction.__init__ = (
         _placing(_stock_dl_function) if ours else _stock_dl_function
     )
+    rules = tuple(rule for rule in autograph.CONVERSION_RULES if rule is not _NOT_OUR_CODE)
+    autograph.CONVERSION_RULES = (*rules, _NOT_OUR_CODE) if ours else rules
 
 
 def _is_intercepted() -> bool:
@@ -153,6 +163,10 @@ def _instantiate(
             operator = _cpu_twin(operator)
         inputs = moved_inputs(operator, inputs)
         arg_inputs.update({name: moved(node, "cpu") for name, node in arg_inputs.items()})
+    if interception.wrap_function and isinstance(operator, _PYTHON_FUNCTIONS):
+        operator = copy.copy(operator)
+        operator.function = interception.wrap_function(operator.function)
+        arguments["function_id"] = id(operator.function)
     is_random = operator.schema.HasRandomStateArg()
     if interception.random_state and is_random and "_random_state" not in arg_inputs:
         seed = arguments.get("seed", init_arguments.get("seed"))
