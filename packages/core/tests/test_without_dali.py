@@ -2,14 +2,16 @@
 
 PROGRAM = """
     import sys
-    sys.modules["nvidia"] = sys.modules["cykooz_resizer"] = None
+    sys.modules["nvidia"] = None
 
+    import numpy as np
     import dali_adapters.core as core
 
     print([batch.tolist() for batch in core.Loader(range(3), batch_size=2)])
+    assert core.vision.decode(np.zeros((9, 9), np.uint8), 4).shape == (4, 4, 3)
     for attempt in (
         lambda: core.Loader(range(3), batch_size=2, graph=lambda sample: sample),
-        lambda: core.vision.decode(b"", 8),
+        lambda: core.vision.erase(None),
         lambda: core.Pipeline,
         lambda: core.eager.resize,
     ):
@@ -26,7 +28,7 @@ def test_a_loader_works_and_what_needs_dali_says_so(run_script):
     assert batches == "[[0, 1], [2]]", result.stderr
     assert [error.partition(" needs NVIDIA DALI")[0] for error in errors] == [
         "`graph`",
-        "vision.decode",
+        "vision.erase",
         "dali_adapters.core.Pipeline",
         "eager",
     ]

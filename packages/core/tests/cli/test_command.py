@@ -135,7 +135,7 @@ def test_ctrl_c_ends_quietly_with_exit_code_130(run, photos, monkeypatch):
     def interrupt(data):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(check, "admitted", interrupt)
+    monkeypatch.setattr(check, "decoded", interrupt)
     assert run("check", photos) == (130, "", "")
 
 

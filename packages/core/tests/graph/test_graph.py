@@ -9,7 +9,7 @@ from nvidia.dali import fn, ops, types
 from PIL import Image
 
 from dali_adapters.core import Loader, columns, vision
-from dali_adapters.core._dali.vision.host import CpuDecoder
+from dali_adapters.core._dali.vision.host import Render
 
 ROWS = [{"x": np.full(3, i, np.float32), "n": i, "name": f"s{i}"} for i in range(10)]
 
@@ -193,10 +193,11 @@ def test_dalis_threads_end_with_the_loader():
     assert threads() <= before
 
 
-@pytest.mark.parametrize("operator", ["fn.resize", "vision.decode"])
+@pytest.mark.parametrize("operator", ["fn.resize", "partial(vision.decode, flip=True)"])
 def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script, operator):
     result = run_script(f"""
         import os, sys, warnings
+        from functools import partial
         import numpy as np
         from nvidia.dali import fn
         from dali_adapters.core import Loader, vision
@@ -243,13 +244,13 @@ def test_a_handle_inside_a_branch_is_a_clear_error():
 def test_many_readers_do_not_mean_as_many_decoders(monkeypatch, picture, encode):
     monkeypatch.setattr("dali_adapters.core._loader.setup.usable_cpus", lambda: 2)
     together, decoding = threading.Barrier(16), set()
-    data, fill = encode(picture()), CpuDecoder._fill
+    data, fill = encode(picture()), Render.run
 
     def watched(*arguments):
         decoding.add(threading.get_ident())
-        fill(*arguments)
+        return fill(*arguments)
 
-    monkeypatch.setattr(CpuDecoder, "_fill", watched)
+    monkeypatch.setattr(Render, "run", watched)
     loader = Loader(
         range(16),
         read=lambda _: (together.wait(20), data)[1],

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from dali_adapters.core import Loader, SampleError, image_folder, limits, vision
 from dali_adapters.core._dali import internals
 from dali_adapters.core._dali.availability import gpu_count
-from dali_adapters.core._dali.vision import decode as decode_module
+from dali_adapters.core._dali.vision import fields
 
 BILINEAR = Image.Resampling.BILINEAR
 NORMALISE = {"mean": vision.IMAGENET_MEAN, "std": vision.IMAGENET_STD}
@@ -158,7 +158,8 @@ def test_a_worker_holds_many_small_crops_or_one_large_one(
 
     monkeypatch.setattr(internals.operators, "run_operator", spy)
     files = [encode(Image.new("RGB", (side, side)))] * (2 * expected + 2)
-    graph = partial(vision.decode, size=8, crop=crop, flip=flip, area=(0.9, 1))
+    area = {"area": (0.9, 1)} if crop == "random" else {}
+    graph = partial(vision.decode, size=8, crop=crop, flip=flip, **area)
     list(Loader(files, graph=graph, batch_size=24, workers=1))
     assert (max(held), sum(held)) == (expected, len(files))
 
@@ -232,7 +233,7 @@ def test_the_gpu_operators_give_the_same_crops_and_flips(picture, encode, monkey
     ]
     options = {"crop": crop, "flip": True, "layout": "CHW", "mean": 0.5, "std": 0.25}
     tuned = decoded(files, (32, 40), **options)
-    monkeypatch.setattr(decode_module, "_uses_gpu", lambda pipeline: True)
+    monkeypatch.setattr(fields, "uses_gpu", lambda pipeline: True)
     levels = np.abs(decoded(files, (32, 40), **options) - tuned).mean((1, 2, 3)) * 0.25 * 255
     assert (levels > 0).all()
     assert (levels < 1).all()
@@ -343,9 +344,16 @@ def test_the_pixel_limit_can_be_changed(picture, encode, monkeypatch):
         ({"area": (0.5, 2)}, "area must be"),
         ({"ratio": 1}, "ratio must be"),
         ({"mean": 0.5, "dtype": "uint8"}, "dtype with mean or std"),
-        ({}, "is a graph operator"),
+        ({"crop": "random", "crop_pct": 0.9}, "would ignore it"),
+        ({"crop_pct": 87.5}, "crop_pct must be"),
+        ({"fill": 114}, "would ignore it"),
+        ({"crop": "fit", "fill": 0.5}, "fill must be"),
+        ({"interpolation": "cubic"}, "interpolation must be"),
+        ({"decoder_options": {"use_fast_idct": True}}, "decoder_options takes"),
+        ({"flip": True}, "only inside `graph`"),
+        ({"encoded": "cat.jpg"}, "takes the bytes of an image file"),
     ],
 )
 def test_a_wrong_argument_is_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        vision.decode(b"", **{"size": 8, **options})
+        vision.decode(**{"encoded": b"", "size": 8, **options})

@@ -1,7 +1,6 @@
 """Decode every image of a folder or list, and report the bad files and the class counts."""
 
 import argparse
-import io
 import json
 import warnings
 from collections import Counter
@@ -9,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from PIL.JpegImagePlugin import JpegImageFile
 from tqdm import tqdm
 
 from .._errors import escaped
-from .._images.formats import admitted
+from .._images.formats import decoded
 from .._source.files.labelled import Files
 from .arguments import add_source_arguments, open_source, positive
 
@@ -68,17 +66,10 @@ def _faults_in(source: Files, indices: range) -> dict[int, str]:
     faults = {}
     for index in indices:
         try:
-            _decode_whole(source[index]["image"])
+            decoded(source[index]["image"])
         except Exception as error:  # Decoders raise nearly every kind.
             faults[index] = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return faults
-
-
-def _decode_whole(data: bytes) -> None:
-    # `vision.decode` decodes all else as it admits it, but of a JPEG it reads only the header.
-    if admitted(data)[:2].tobytes() == b"\xff\xd8":
-        # Image.open would apply Pillow's limit on pixels, which is lower than ours.
-        JpegImageFile(io.BytesIO(data)).load()
 
 
 def _count_classes(source: Files, faults: dict[int, str]) -> dict[str, int]:

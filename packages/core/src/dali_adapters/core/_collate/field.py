@@ -11,13 +11,14 @@ from .._arrays.buffers import SMALL, Buffers
 from .._arrays.copies import detach
 from .._arrays.leaves import as_array
 from .._arrays.structure import StructureError, describe
+from .._images.shrunk import Shrunk
 from .batch import Column, Ragged
 
 Indices = Sequence[int] | NDArray[np.int64]
 
 _SCALAR_TYPES = {int: np.dtype(np.int64), float: np.dtype(np.float64), bool: np.dtype(bool)}
 _KINDS = "bifc"  # Each can hold the ones before it.
-_IMMUTABLE = {str, bytes, type(None)}
+_IMMUTABLE = {str, bytes, type(None), Shrunk}
 
 
 class Field:

@@ -1,95 +1,109 @@
-"""Vet an image from its header, and bring it into a form that DALI decodes as Pillow would."""
+"""Decode anything that holds an image, with Pillow."""
 
 import io
-import re
 import struct
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
-from .pil import check_size, loaded
+from .headers import jpeg_headers
+from .orientation import FIRST_SIDEWAYS, turned, turned_back
+from .pil import check_size, loaded, orientation_of
+from .shrunk import Pixels, Shrunk
 
 _PNG = b"\x89PNG\r\n\x1a\n"
-_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
-_JPEG_FRAMES = {0xC0, 0xC1, 0xC2}  # Baseline, extended and progressive.
-_JPEG_SCAN = 0xDA
-_JPEG_METADATA = 0xE1
 _CHANNELS = ((), (1,), (3,), (4,))
 _WIDENED = {("I", "PNG"), ("I", "PPM")}  # Pillow may hold their 16 bits in 32.
-_TURNED_IN_XMP = re.compile(rb'tiff:Orientation(="|>)[2-8]')  # DALI reads only EXIF.
-
-Encoded = NDArray[np.uint8]
+_DIMMEST_FLOAT = 16  # If none is brighter, they are more likely shares of 1 than levels.
 
 
-def admitted(leaf: Any) -> Encoded:
-    """An ordinary, whole JPEG as it is, for DALI's cropped decode; all else by way of Pillow."""
-    is_pixels = isinstance(leaf, np.ndarray) and leaf.ndim > 1 and leaf.shape[2:] in _CHANNELS
-    if is_pixels and leaf.dtype == np.uint8:
-        leaf = Image.fromarray(leaf[..., 0] if leaf.shape[2:] == (1,) else leaf)
-    if not isinstance(leaf, Image.Image):
-        leaf = _bytes(leaf)
-        if size := _whole_jpeg_size(leaf):
-            check_size(*size)
-            return np.frombuffer(leaf, np.uint8)
-    return through_pillow(leaf)
+def decoded(leaf: object) -> Shrunk:
+    """The upright pixels of a file's first frame, a PIL image or an array, at their full size."""
+    if isinstance(leaf, Shrunk):
+        return Shrunk(np.asarray(leaf), leaf.width, leaf.height, leaf.orientation)
+    if isinstance(leaf, np.ndarray) and leaf.dtype == np.uint8 and leaf.ndim > 1:
+        pixels, orientation = _rgb(leaf), 1
+    else:
+        image = loaded(leaf if isinstance(leaf, Image.Image) else opened(file_bytes(leaf)))
+        orientation = orientation_of(image)
+        pixels = turned(_rgb(_levels(image)), orientation)
+    return Shrunk(pixels, pixels.shape[1], pixels.shape[0], orientation)
 
 
-def through_pillow(leaf: Any) -> Encoded:
-    """The upright RGB pixels of the first frame, as an uncompressed PPM."""
-    image = loaded(leaf if isinstance(leaf, Image.Image) else _open(_bytes(leaf)))
-    has_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) in _WIDENED
-    image = ImageOps.exif_transpose(image)
-    if has_16_bits:  # Pillow's own conversion would clip them, not scale them.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    elif image.mode == "P":
-        image = image.convert("RGBA")  # Straight to RGB, a palette with transparency warns.
-    pixels = image.convert("RGB").tobytes()
-    return np.frombuffer(b"P6\n%d %d\n255\n" % image.size + pixels, np.uint8)
+def pixels_of(leaf: object, upright: bool) -> Pixels:
+    """Likewise, but only the pixels, and upright only on request."""
+    image = decoded(leaf)
+    return np.asarray(image) if upright else turned_back(np.asarray(image), image.orientation)
 
 
-def _bytes(leaf: Any) -> bytes:
-    if isinstance(leaf, (bytes, bytearray, memoryview)):
-        return bytes(leaf)
-    if isinstance(leaf, np.ndarray) and leaf.ndim == 1 and leaf.dtype == np.uint8:
-        return leaf.tobytes()
-    found = f"{leaf.dtype} {leaf.shape}" if isinstance(leaf, np.ndarray) else type(leaf).__name__
-    raise TypeError(
-        "vision.decode takes the bytes of an image file, a PIL image or uint8 HWC pixels, but was "
-        f"given {found}"
-    )
+def original_size(image: Shrunk, upright: bool) -> tuple[int, int]:
+    """The width and height of the image from which this one was made."""
+    swap = not upright and image.orientation >= FIRST_SIDEWAYS
+    return (image.height, image.width) if swap else (image.width, image.height)
 
 
-def _open(data: bytes) -> Image.Image:
+def is_file(leaf: object) -> bool:
+    """Whether `leaf` has a form in which the bytes of a file come."""
+    if isinstance(leaf, np.ndarray):
+        return leaf.ndim == 1 and leaf.dtype == np.uint8
+    return isinstance(leaf, (bytes, bytearray, memoryview))
+
+
+def file_bytes(leaf: object) -> bytes:
+    """The bytes of a file, or an error that says what images may be."""
+    if not is_file(leaf):
+        raise _no_image(leaf)
+    return bytes(leaf)  # type: ignore[call-overload, no-any-return]
+
+
+def opened(data: bytes) -> Image.Image:
+    """An image file of which only the header has been read."""
     if not data:
         raise ValueError("the file is empty")
     if data.startswith(_PNG) and data[12:16] == b"IHDR" and len(data) >= 24:
         check_size(*struct.unpack_from(">II", data, 16))
+    # Image.open would apply Pillow's limit on pixels, which is lower than ours.
+    is_ordinary_jpeg = data.startswith(b"\xff\xd8") and jpeg_headers([data]).any()
     try:
-        return Image.open(io.BytesIO(data))
+        return (JpegImageFile if is_ordinary_jpeg else Image.open)(io.BytesIO(data))
     except UnidentifiedImageError:
         raise ValueError(f"it is not an image in a known format; it starts {data[:16]!r}") from None
     except Image.DecompressionBombError as error:
         raise ValueError(f"{error} That limit is twice PIL.Image.MAX_IMAGE_PIXELS.") from None
 
 
-def _whole_jpeg_size(data: bytes) -> tuple[int, int] | None:
-    """The size of an 8-bit JPEG that is whole and that DALI turns upright; None for anything else.
+def _levels(image: Image.Image) -> Pixels:
+    """Gray or colour in 8 bits. Pillow's own conversion would clip wider values."""
+    if image.mode.startswith("I;16") or (image.mode, image.format) in _WIDENED:
+        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+    if image.mode in ("I", "F"):
+        values = np.asarray(image)
+        low, high = values.min(), values.max()
+        if not 0 <= low <= high <= 255 or (image.mode == "F" and 0 < high < _DIMMEST_FLOAT):
+            raise ValueError(
+                f"its pixels are {values.dtype} from {low:g} to {high:g}, and the file does not "
+                "say which is white; convert them to uint8 in `read`"
+            )
+        return values.astype(np.uint8)
+    if image.mode == "P":
+        image = image.convert("RGBA")  # Straight to RGB, a palette with transparency warns.
+    return np.asarray(image if image.mode in ("L", "RGB", "RGBA") else image.convert("RGB"))
 
-    A cropped decode may stop before the missing part, and so would accept a truncated file in
-    one epoch and refuse it in the next.
-    """
-    if not data.startswith(_JPEG_START):
-        return None
-    at, size = 2, None
-    while at + 9 <= len(data) and data[at] == 0xFF:
-        marker, length, bits, height, width = struct.unpack_from(">xBHBHH", data, at)
-        if marker == _JPEG_SCAN:
-            return size if data.rfind(_JPEG_END) > at else None
-        if marker == _JPEG_METADATA and _TURNED_IN_XMP.search(data, at, at + 2 + length):
-            return None
-        if marker in _JPEG_FRAMES and size is None and bits == 8 and width and height:
-            size = width, height
-        at += 2 + length
-    return None
+
+def _rgb(pixels: Pixels) -> Pixels:
+    if pixels.shape[2:] not in _CHANNELS or not pixels.size:
+        raise _no_image(pixels)
+    height, width = pixels.shape[:2]
+    check_size(width, height)
+    if pixels.shape[2:] in ((), (1,)):
+        return np.broadcast_to(np.atleast_3d(pixels), (height, width, 3))
+    return pixels[..., :3]
+
+
+def _no_image(leaf: object) -> TypeError:
+    found = f"{leaf.dtype} {leaf.shape}" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+    return TypeError(
+        "vision takes the bytes of an image file, a PIL image or uint8 HWC pixels, but was given "
+        f"{found}"
+    )

@@ -1,73 +1,72 @@
-"""Call `fused.c`, which is compiled when the package is built for Linux on x86-64."""
+"""Call `fused.c`, which needs x86-64 with AVX2."""
 
 import ctypes
-import zlib
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cykooz_resizer import CpuExtensions, Resizer
 from numpy.typing import NDArray
 
-from .options import Options
+from .._native import library
+from .geometry import WINDOW, Cuts
+from .options import Target
+from .shrunk import Pixels
 
-_SOURCE = Path(__file__).with_name("fused.c")
+_NO_MEMORY, _BAD_CUT = 1, 2
+_RGB = {(np.dtype(np.uint8), (3,))}
 
 
 class _Target(ctypes.Structure):
     _fields_ = (
         ("height", ctypes.c_int64),
         ("width", ctypes.c_int64),
+        ("item_size", ctypes.c_int64),
         ("planar", ctypes.c_bool),
-        ("floats", ctypes.c_bool),
+        ("bicubic", ctypes.c_bool),
+        ("fill", ctypes.c_uint32),
         ("scale", ctypes.c_float * 3),
         ("shift", ctypes.c_float * 3),
     )
 
 
 @cache
-def kernel() -> Any:
+def kernel() -> Callable[..., int] | None:
     """The C function, which runs without the GIL; None where this machine cannot run it."""
-    # Named after its source, so that a checkout never runs the build of another version.
-    library = _SOURCE.with_name(f"fused-{zlib.crc32(_SOURCE.read_bytes()):08x}.so")
-    if not library.exists() or Resizer().cpu_extensions != CpuExtensions.avx2:
+    compiled = library(Path(__file__).with_name("fused.c"))
+    if compiled is None or not compiled.usable():
         return None
-    function = ctypes.CDLL(str(library)).resample
-    pointer, size = ctypes.c_void_p, ctypes.c_int64
-    function.argtypes = pointer, size, size, ctypes.c_bool, ctypes.POINTER(_Target), pointer
-    function.restype = ctypes.c_bool
+    function, pointer = compiled.resample, ctypes.c_void_p
+    function.argtypes = ctypes.c_int64, pointer, pointer, ctypes.POINTER(_Target), pointer
     return function
 
 
-class Fused:
-    """Makes an image into uint8 or float32 in one pass."""
-
-    def __init__(self, options: Options) -> None:
-        self._shape, floats = options.shape, options.dtype != np.uint8
-        self._dtype = np.dtype(np.float32 if floats else np.uint8)
-        self._target = _Target(
-            options.height,
-            options.width,
-            options.layout == "CHW",
-            floats,
-            tuple(options.scale),
-            tuple(options.shift),
-        )
-
-    def __call__(self, image: NDArray[np.uint8], mirror: bool, out: NDArray[Any]) -> None:
-        """Fill `out`. C checks nothing, so both arrays are checked here."""
-        height, width = image.shape[:2]
-        source = _address(image, (height, width, 3), np.dtype(np.uint8))
-        target = _address(out, self._shape, self._dtype)
-        if not kernel()(source, height, width, mirror, self._target, target):
-            raise MemoryError(f"there is no memory to resize an image of {width} x {height}")
-
-
-def _address(array: NDArray[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> int:
-    if (array.shape, array.dtype) != (shape, dtype) or not (array.size and array.flags.contiguous):
-        raise ValueError(
-            f"the resize needs dense {dtype} pixels of shape {shape}, and at least one, but was "
-            f"given {array.dtype} of shape {array.shape} with strides {array.strides}"
-        )
-    return array.ctypes.data
+def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[Any]) -> None:
+    """Fill the rows of `out` in one call. C checks the cuts; the memory is checked here."""
+    encoding, count, function = target.encoding, len(images), kernel()
+    assert function
+    cuts = np.ascontiguousarray(cuts, np.float64)
+    if (
+        {(image.dtype, image.shape[2:]) for image in images} != _RGB
+        or cuts.shape != (count, WINDOW.stop)
+        or (out.shape, out.dtype) != ((count, *target.shape), encoding.dtype)
+        or not out.flags.carray
+    ):
+        raise ValueError("the resize needs uint8 RGB images, and a cut and a dense result for each")
+    table = np.array([(x.ctypes.data, *x.shape[:2], *x.strides) for x in images], np.int64)
+    packed = _Target(
+        target.height,
+        target.width,
+        encoding.dtype.itemsize,
+        encoding.layout == "CHW",
+        target.bicubic,
+        int.from_bytes(bytes(target.fill), "little"),
+        tuple(encoding.scale.tolist()),
+        tuple(encoding.shift.tolist()),
+    )
+    status = function(count, table.ctypes.data, cuts.ctypes.data, packed, out.ctypes.data)
+    if status == _NO_MEMORY:
+        raise MemoryError("there is no memory to resize an image")
+    if status == _BAD_CUT:
+        raise ValueError("a crop is empty, or does not lie within its image")

@@ -1,39 +1,62 @@
-"""The arguments of `vision.decode`, checked."""
+"""The arguments of `vision`, checked."""
 
 import numbers
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+Range = tuple[float, float]
+
+CROP_PCT = 0.875
+AREA: Range = (0.08, 1.0)
+RATIO: Range = (3 / 4, 4 / 3)
+
+_TUNING = (
+    "affine",
+    "device_memory_padding",
+    "host_memory_padding",
+    "hw_decoder_load",
+    "hybrid_huffman_threshold",
+    "preallocate_height_hint",
+    "preallocate_width_hint",
+)
 _DTYPES = ("uint8", "float16", "float32")
 _DALI_NAMES = {"FLOAT": "float32", "FLOAT16": "float16", "UINT8": "uint8"}
 
 
 @dataclass(frozen=True)
-class Options:
-    """What to make of each image."""
+class Framing:
+    """Which part of each image a view shows."""
 
     height: int
     width: int
     crop: str | None
-    area: tuple[float, float]
-    ratio: tuple[float, float]
+    crop_pct: float
+    area: Range
+    ratio: Range
     flip: bool
+    upright: bool
+
+    @property
+    def draws(self) -> int:
+        """The number of random choices."""
+        return (self.crop == "random") + self.flip
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """How levels of 0 to 255 are written to a result."""
+
     mean: NDArray[np.float32]
-    """For each channel, in levels of 0 to 255."""
+    """For each channel, in levels."""
 
     std: NDArray[np.float32]
     layout: str
     dtype: np.dtype[Any]
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        """The shape of one result."""
-        return (
-            (3, self.height, self.width) if self.layout == "CHW" else (self.height, self.width, 3)
-        )
 
     @property
     def scale(self) -> NDArray[np.float32]:
@@ -45,47 +68,142 @@ class Options:
         """For each channel, what is then added."""
         return -self.mean / self.std
 
+    def apply(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        """A new array from HWC pixels."""
+        values = pixels if self.dtype == np.uint8 else pixels * self.scale + self.shift
+        arranged = np.moveaxis(values, -1, -3) if self.layout == "CHW" else values
+        return np.array(arranged, self.dtype, order="C")
 
-def checked_options(
-    size: Any,
-    crop: Any,
-    area: Any,
-    ratio: Any,
-    flip: Any,
-    mean: Any,
-    std: Any,
-    layout: Any,
-    dtype: Any,
-) -> Options:
-    """The options, or an error that names the argument."""
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """What to make of each crop."""
+
+    height: int
+    width: int
+    bicubic: bool
+    fill: tuple[int, ...]
+    """The level of each channel where the image does not cover the result."""
+
+    encoding: Encoding
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        """The shape of one result."""
+        planar = self.encoding.layout == "CHW"
+        return (3, self.height, self.width) if planar else (self.height, self.width, 3)
+
+
+def checked_framing(
+    size: Any, crop: Any, crop_pct: Any, area: Any, ratio: Any, flip: Any, upright: Any
+) -> Framing:
+    """The framing, or an error that names the argument."""
     sides = tuple(size) if isinstance(size, (tuple, list)) else (size, size)
     if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in sides):
         raise ValueError(f"size must be a positive int, or (height, width), not {size!r}")
-    if crop not in ("random", "center", None):
-        raise ValueError(f'crop must be "random", "center" or None, not {crop!r}')
-    if layout not in ("HWC", "CHW"):
-        raise ValueError(f'layout must be "HWC" or "CHW", not {layout!r}')
+    if crop not in ("random", "center", "fit", None):
+        raise ValueError(f'crop must be "random", "center", "fit" or None, not {crop!r}')
     if not isinstance(flip, (bool, np.bool_)):
         raise TypeError(
             f"flip must be True or False, not a {type(flip).__name__}; to choose which samples are "
             "mirrored, apply fn.flip to the result"
         )
+    if not isinstance(upright, (bool, np.bool_)):
+        raise TypeError(f"upright must be True or False, not a {type(upright).__name__}")
+    if crop_pct is not None and crop != "center":
+        raise ValueError(f'crop_pct is for crop="center", and crop={crop!r} would ignore it')
+    if crop_pct is not None and not (
+        isinstance(crop_pct, numbers.Real) and 0 < float(crop_pct) <= 1
+    ):
+        raise ValueError(f"crop_pct must be above 0 and at most 1, not {crop_pct!r}")
+    framing = Framing(
+        int(sides[0]),
+        int(sides[1]),
+        crop,
+        CROP_PCT if crop_pct is None else float(crop_pct),
+        checked_range("area", area, most=1),
+        checked_range("ratio", ratio, most=float("inf")),
+        bool(flip),
+        bool(upright),
+    )
+    if crop != "random" and (framing.area, framing.ratio) != (AREA, RATIO):
+        message = f'area and ratio are for crop="random", and crop={crop!r} ignores them'
+        warnings.warn(message, stacklevel=3)
+    return framing
+
+
+def checked_encoding(mean: Any, std: Any, layout: Any, dtype: Any) -> Encoding:
+    """The encoding, or an error that names the argument."""
+    if layout not in ("HWC", "CHW"):
+        raise ValueError(f'layout must be "HWC" or "CHW", not {layout!r}')
     means, stds = _levels("mean", mean, default=0), _levels("std", std, default=255)
     if not stds.all():
         raise ValueError(f"std must not be zero, but is {std!r}")
     normalised = mean is not None or std is not None
-    return Options(
-        int(sides[0]),
-        int(sides[1]),
-        crop,
-        _range("area", area, most=1),
-        _range("ratio", ratio, most=float("inf")),
-        bool(flip),
-        means,
-        stds if normalised else np.ones(3, np.float32),
-        layout,
-        _dtype(dtype, normalised),
+    return Encoding(
+        means, stds if normalised else np.ones(3, np.float32), layout, _dtype(dtype, normalised)
     )
+
+
+def checked_target(framing: Framing, interpolation: Any, fill: Any, encoding: Encoding) -> Target:
+    """The target, or an error that names the argument."""
+    if interpolation not in ("bilinear", "bicubic"):
+        raise ValueError(f'interpolation must be "bilinear" or "bicubic", not {interpolation!r}')
+    levels = np.ravel(fill)
+    if levels.size not in (1, 3) or not all(level in range(256) for level in levels.tolist()):
+        raise ValueError(f"fill must be one level of 0 to 255, or three, not {fill!r}")
+    _check_fill_is_used(framing, fill)
+    colour = tuple(map(int, np.broadcast_to(levels, 3)))
+    return Target(framing.height, framing.width, interpolation == "bicubic", colour, encoding)
+
+
+def check_mask_fill(framing: Framing, fill: Any) -> None:
+    """Refuse a value that cannot pad a mask."""
+    if not isinstance(fill, (numbers.Real, np.bool_)):
+        raise TypeError(f"fill must be one number, not {fill!r}")
+    _check_fill_is_used(framing, fill)
+
+
+def checked_decoder_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Checked on every machine, so that a mistake does not wait for one with a GPU."""
+    if unknown := sorted(set(given or ()) - set(_TUNING)):
+        raise ValueError(f"decoder_options takes {', '.join(_TUNING)}; not {unknown[0]!r}")
+    return dict(given or ())
+
+
+def _check_fill_is_used(framing: Framing, fill: Any) -> None:
+    if np.any(fill) and framing.crop != "fit":
+        raise ValueError(f'fill is for crop="fit", and crop={framing.crop!r} would ignore it')
+
+
+def checked_range(name: str, value: Any, most: float) -> Range:
+    """A pair of positive bounds."""
+    if np.shape(value) != (2,) or not 0 < value[0] <= value[1] <= most:
+        raise ValueError(
+            f"{name} must be (low, high) with 0 < low <= high <= {most}, not {value!r}"
+        )
+    return float(value[0]), float(value[1])
+
+
+def checked_share(name: str, value: Any) -> float:
+    """A number from 0 to 1."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def checked_jitter(name: str, value: Any, centre: float, least: float, most: float) -> Range:
+    """The range that one number, or a pair, stands for in torchvision's `ColorJitter`."""
+    if isinstance(value, numbers.Real) and float(value) >= 0:
+        bounds = max(centre - float(value), least), centre + float(value)
+    else:
+        bounds = value
+    if np.shape(bounds) != (2,) or not least <= bounds[0] <= bounds[1] <= most:
+        raise ValueError(
+            f"{name} must be a distance from {centre}, or (low, high), that stays within {least} "
+            f"and {most}, not {value!r}"
+        )
+    return float(bounds[0]), float(bounds[1])
 
 
 def _levels(name: str, value: Any, default: int) -> NDArray[np.float32]:
@@ -98,14 +216,6 @@ def _levels(name: str, value: Any, default: int) -> NDArray[np.float32]:
             "levels of 0 to 255 by 255"
         )
     return np.broadcast_to(shares * 255, 3).astype(np.float32)
-
-
-def _range(name: str, value: Any, most: float) -> tuple[float, float]:
-    if np.shape(value) != (2,) or not 0 < value[0] <= value[1] <= most:
-        raise ValueError(
-            f"{name} must be (low, high) with 0 < low <= high <= {most}, not {value!r}"
-        )
-    return float(value[0]), float(value[1])
 
 
 def _dtype(dtype: Any, normalised: bool) -> np.dtype[Any]:

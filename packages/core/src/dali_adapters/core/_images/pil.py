@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from .._limits import limits
 
@@ -27,8 +27,17 @@ def loaded(image: Image.Image) -> Image.Image:
     check_size(*image.size)
     with _LOCKS[id(image) % len(_LOCKS)]:
         image.load()
-        image.getexif()
     return image
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation of a loaded image, from 1 to 8. A damaged block turns nothing."""
+    with _LOCKS[id(image) % len(_LOCKS)]:
+        try:
+            value = image.getexif().get(ExifTags.Base.Orientation)
+        except Exception:  # Pillow's parser raises nearly every kind.
+            return 1
+    return int(value) if value and value in range(1, 9) else 1
 
 
 def stored_pixels(image: Image.Image) -> NDArray[Any]:

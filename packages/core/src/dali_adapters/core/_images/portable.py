@@ -1,44 +1,27 @@
-"""Resize with a SIMD library, and finish with NumPy. This defines the pixels on every CPU."""
+"""Resize with Pillow, and finish with NumPy. This defines the pixels, and runs on every CPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from cykooz_resizer import FilterType, ImageData, PixelType, ResizeAlg, ResizeOptions, Resizer
 from numpy.typing import NDArray
+from PIL import Image
 
-from .options import Options
+from .geometry import BOX, MIRROR, PLACE, WINDOW, Cuts
+from .options import Target
+from .shrunk import Pixels
 
 
-class Portable:
-    """Makes an image into uint8 or float32 in a few passes, each of which finds it in the cache."""
-
-    def __init__(self, options: Options) -> None:
-        self._resizer = Resizer()
-        self._bilinear = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear))
-        self._resized = ImageData(options.width, options.height, PixelType.U8x3)
-        self._planar = options.layout == "CHW"
-        # Shaped so that NumPy's inner loop runs over a whole plane or row, not over 3 channels.
-        self._runs = (3, -1) if self._planar else (options.height, -1)
-        spread = (lambda v: v[:, None]) if self._planar else (lambda v: np.tile(v, options.width))
-        self._scale, self._shift = spread(options.scale), spread(options.shift)
-
-    def __call__(self, image: NDArray[np.uint8], mirror: bool, out: NDArray[Any]) -> None:
-        """Fill `out`."""
-        height, width, _ = image.shape
-        source, resized = ImageData(width, height, PixelType.U8x3, image.tobytes()), self._resized
-        self._resizer.resize(source, resized, self._bilinear)
-        pixels = np.frombuffer(resized.get_buffer(), np.uint8).reshape(resized.height, -1, 3)
-        self._arrange(pixels[:, ::-1] if mirror else pixels, out)
-        if out.dtype != np.uint8:
-            runs = out.reshape(self._runs)
-            runs *= self._scale
-            runs += self._shift
-
-    def _arrange(self, pixels: NDArray[np.uint8], out: NDArray[Any]) -> None:
-        if self._planar:
-            np.copyto(out, pixels.transpose(2, 0, 1))
-        elif pixels.flags.c_contiguous:
-            np.copyto(out, pixels)
-        else:
-            for channel in range(3):
-                np.copyto(out[..., channel], pixels[..., channel])
+def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[Any]) -> None:
+    """Fill each row of `out`."""
+    kind = Image.Resampling.BICUBIC if target.bicubic else Image.Resampling.BILINEAR
+    for pixels, cut, row in zip(images, cuts, out, strict=True):
+        left, top, right, bottom = map(int, cut[WINDOW])
+        window = Image.fromarray(pixels[top:bottom, left:right])
+        box = tuple(cut[BOX] - (left, top, left, top))
+        left, top, right, bottom = map(int, cut[PLACE])
+        result = Image.new("RGB", (target.width, target.height), target.fill)
+        result.paste(window.resize((right - left, bottom - top), kind, box), (left, top))
+        if cut[MIRROR]:
+            result = result.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        row[...] = target.encoding.apply(np.asarray(result))

@@ -1,27 +1,33 @@
-"""Resize, mirror and normalise on the CPU, straight into the batch."""
+"""Crop, resize, mirror and normalise on the CPU, straight into the batch."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import fused
-from .options import Options
-from .portable import Portable
+from . import fused, portable
+from .geometry import Cuts, whole_cuts
+from .options import Target, checked_encoding
+from .shrunk import Pixels
+
+_LEVELS = checked_encoding(None, None, "HWC", None)
 
 
-def resample(
-    images: Iterator[NDArray[np.uint8]],
-    mirrored: Iterable[Any],
-    options: Options,
-    out: NDArray[Any],
-) -> None:
-    """Fill each row of `out` from an HWC image of any size. Mostly runs without the GIL."""
-    fill = fused.Fused(options) if fused.kernel() else Portable(options)
-    floats = np.empty(options.shape, np.float32) if out.dtype == np.float16 else None
-    for mirror, row in zip(mirrored, out, strict=True):
-        # No name holds an image, so each can be freed before the next is made.
-        fill(next(images), bool(mirror), row if floats is None else floats)
-        if floats is not None:
-            np.copyto(row, floats)
+def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[Any]) -> None:
+    """Fill each row of `out` from its image. Mostly runs without the GIL."""
+    (fused.resample if fused.kernel() else portable.resample)(images, cuts, target, out)
+
+
+def resampled(images: Sequence[Pixels], cuts: Cuts, target: Target) -> NDArray[Any]:
+    """The same, as a new array."""
+    out = np.empty((len(images), *target.shape), target.encoding.dtype)
+    resample(images, cuts, target, out)
+    return out
+
+
+def resized(pixels: Pixels, height: int, width: int) -> Pixels:
+    """The whole image at another size, by the bilinear filter."""
+    cuts = whole_cuts(pixels.shape[1], pixels.shape[0], width, height)
+    result: Pixels = resampled([pixels], cuts, Target(height, width, False, (0, 0, 0), _LEVELS))[0]
+    return result

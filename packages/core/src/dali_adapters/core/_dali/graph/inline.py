@@ -1,6 +1,5 @@
 """Run a program's operators on the calling thread, with no executor between them and it."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 from nvidia.dali import Pipeline
@@ -25,8 +24,12 @@ class Inline:
         self._rows = 0
 
     def feed(self, name: str, data: Any) -> None:
-        """Give an external source a NumPy batch, or a list of NumPy samples. Nothing is copied."""
-        self._values[self._sources[name]] = internals.pipelines.host_batch(data)
+        """Give an external source a NumPy batch, or a list of arrays or bytes, with no copy."""
+        batch = internals.pipelines.host_batch(data)
+        is_list = isinstance(batch, list)
+        self._values[self._sources[name]] = (
+            TensorListCPU(batch, contiguous=False) if is_list else batch
+        )
         self._rows = len(data)
 
     def forget(self) -> None:
@@ -36,26 +39,11 @@ class Inline:
     def batch(self, node: DataNode) -> Any:
         """A node's samples."""
         if node.name not in self._values:
-            self._values[node.name] = self._compute(node, range(self._rows))
+            operator = self._producers[node.name]
+            inputs = list(map(self.batch, operator.inputs))
+            named = {name: self.batch(source) for name, source in operator.named_inputs.items()}
+            outputs = internals.operators.run_operator(
+                self._natives[operator.name], inputs, named, self._rows, self._threads, None
+            )
+            self._values.update(zip((n.name for n in operator.outputs), outputs, strict=True))
         return self._values[node.name]
-
-    def parts(self, node: DataNode, most: Callable[[], int]) -> Iterator[Any]:
-        """A node's samples, computed `most()` at a time as they are asked for."""
-        rows = range(0)
-        while rows.stop < self._rows:
-            rows = range(rows.stop, min(rows.stop + most(), self._rows))
-            yield self._compute(node, rows)
-
-    def _compute(self, node: DataNode, rows: range) -> Any:
-        def part(source: DataNode) -> Any:
-            batch = self.batch(source)
-            return TensorListCPU([batch[row] for row in rows], contiguous=False)
-
-        operator = self._producers[node.name]
-        inputs = list(map(part, operator.inputs))
-        named = {name: part(source) for name, source in operator.named_inputs.items()}
-        native = self._natives[operator.name]
-        outputs = internals.operators.run_operator(
-            native, inputs, named, len(rows), self._threads, None
-        )
-        return outputs[node.index]

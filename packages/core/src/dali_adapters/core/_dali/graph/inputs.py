@@ -9,8 +9,10 @@ from ..._arrays.structure import StructureError, describe
 from ..._collate.batch import Column, Ragged
 from ..._errors import GraphFailure
 from ..._images.pil import stored_pixels
+from ..._images.shrunk import Shrunk
 
 _BYTES = (bytes, bytearray, memoryview)
+_IMAGE_OBJECTS = (Image.Image, Shrunk)
 
 
 def dali_has(dtype: np.dtype[Any]) -> bool:
@@ -22,8 +24,13 @@ def dali_has(dtype: np.dtype[Any]) -> bool:
 def enters_graph(column: Column) -> bool:
     """Whether the graph sees `column` as a DataNode."""
     return isinstance(column, (np.ndarray, Ragged)) or any(
-        isinstance(leaf, (*_BYTES, Image.Image)) for leaf in column
+        isinstance(leaf, (*_BYTES, *_IMAGE_OBJECTS)) for leaf in column
     )
+
+
+def has_image_objects(column: Column) -> bool:
+    """Whether `column` would lose palettes, orientations or original sizes by entering DALI."""
+    return type(column) is list and any(isinstance(leaf, _IMAGE_OBJECTS) for leaf in column)
 
 
 def layout_of(column: Column) -> str | None:
@@ -36,6 +43,11 @@ def feedable(name: str, column: Column) -> Any:
     if type(column) is list and set(map(type, column)) == {bytes}:
         return column
     if not isinstance(column, (np.ndarray, Ragged)):
+        if Shrunk in map(type, column):  # Its boxes and masks would no longer fit it.
+            raise TypeError(
+                f"{describe(name)} holds images from a cache, which only `vision` takes; pass it "
+                "to vision.decode or vision.view before any other operator"
+            )
         try:
             column = [_as_array(name, leaf) for leaf in column]
         except Exception as error:

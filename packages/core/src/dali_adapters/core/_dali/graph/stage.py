@@ -22,7 +22,7 @@ from ..._stats import Timers
 from ..._threads import Workers
 from . import forks
 from .debug import debug_node_class
-from .decoder import Decoding, HostDecoder, Resources
+from .host import HostRun, Resources
 from .inputs import feedable
 from .outputs import output_columns
 from .pipelines import Pipelines
@@ -61,18 +61,16 @@ class GraphRun:
     batch: Batch
     span: Span
     trace: Trace
-    decoding: list[Decoding]
+    host: HostRun
     _for_dali: Run | None = None
-
-    def host(self) -> list[Column]:
-        """The batch's columns, and then the decoders'. Waits for those."""
-        return [*self.batch.columns, *(column.result() for column in self.decoding)]
 
     def for_dali(self) -> Run:
         """What is left for DALI, if the trace has a task."""
         task, names = self.trace.task, self.trace.inputs
         assert task
-        self._for_dali = self._for_dali or _run_of(task, names, self.host(), self.batch, self.span)
+        self._for_dali = self._for_dali or _run_of(
+            task, names, self.host.result(), self.batch, self.span
+        )
         return self._for_dali
 
 
@@ -108,9 +106,9 @@ class GraphStage:
         span = Span(self._graph.seed, epoch, position, rows)
         with self._tracing:  # A batch with a bad sample is started by another thread.
             trace = self._trace(batch, span)
-        if trace.task or trace.decoders:
+        if trace.task or trace.host.steps:
             forks.refuse_in_child()
-        return GraphRun(batch, span, trace, self._start_decoding(trace.decoders, batch, span))
+        return GraphRun(batch, span, trace, trace.host.start(batch.columns, span, self._resources))
 
     def enqueue(self, run: GraphRun) -> None:
         """Let DALI begin on `run` before it is due. Such runs must be finished in their order."""
@@ -122,7 +120,7 @@ class GraphStage:
         if is_queued:
             self._queue.popleft()
         try:
-            host, outputs = run.host(), []
+            host, outputs = run.host.result(), []
             if run.trace.task:
                 batches = self._outputs(run.for_dali(), self._decoded() if is_queued else [])
                 outputs = output_columns(batches, rows=keep)
@@ -144,7 +142,7 @@ class GraphStage:
         runs = []
         with suppress(Exception):  # A batch's error is raised when that batch is due.
             for run in self._queue.copy():
-                if not all(column.done() for column in run.decoding):
+                if not run.host.done():
                     break
                 runs.append(run.for_dali())
         return runs
@@ -176,11 +174,6 @@ class GraphStage:
             columns.append(column)
         return Batch(trace.structure, columns)
 
-    def _start_decoding(
-        self, decoders: list[tuple[int, HostDecoder]], batch: Batch, span: Span
-    ) -> list[Decoding]:
-        return [d.start(batch.columns[column], span, self._resources) for column, d in decoders]
-
     def _trace(self, batch: Batch, span: Span) -> Trace:
         graph = self._graph
         if graph.debug or self._gpu not in graph.traces:
@@ -210,8 +203,7 @@ class GraphStage:
         def evaluate(node: DataNode) -> Any:
             task = program.computing([node], side_effects=False)
             try:
-                decoding = stage._start_decoding(tracer.decoders, batch, span)
-                host = [*batch.columns, *(column.result() for column in decoding)]
+                host = tracer.host.start(batch.columns, span, stage._resources).result()
                 return stage._outputs(_run_of(task, tracer.inputs, host, batch, span))[0]
             except GraphFailure as failure:
                 raise failure.error from None

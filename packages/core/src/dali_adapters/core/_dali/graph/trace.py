@@ -12,8 +12,8 @@ from nvidia.dali.data_node import DataNode
 from ..._arrays.structure import Structure, describe
 from ..._collate.batch import Batch
 from .. import internals
-from .decoder import HostDecoder
-from .inputs import enters_graph, layout_of
+from .host import HostStep, HostWork, Result
+from .inputs import enters_graph, has_image_objects, layout_of
 from .program import Program, Task
 
 current_tracer: ContextVar["Tracer | None"] = ContextVar("current_tracer", default=None)
@@ -51,13 +51,11 @@ class Route(NamedTuple):
 
 @dataclass(frozen=True)
 class Trace:
-    """A traced graph. Its host values are the batch's columns, and then the decoders' results."""
+    """A traced graph. Its host values are the batch's columns, and then the results of `host`."""
 
     structure: Structure
     routes: list[Route]
-    decoders: list[tuple[int, HostDecoder]]
-    """Each with the number of the column that it decodes."""
-
+    host: HostWork
     inputs: list[str]
     """The name under which each host value would enter DALI."""
 
@@ -71,24 +69,27 @@ class Tracer:
     def __init__(self, program: Program, batch: Batch) -> None:
         self.program = program
         self.inputs: list[str] = []
-        self.is_debugging = False
+        self.host = HostWork()
         self._batch = batch
         self._values: list[DataNode | Handle] = []
-        self.decoders: list[tuple[int, HostDecoder]] = []
 
-    def column_of(self, node: DataNode) -> int | None:
-        """The number of the column that `node` is, if it is one."""
-        number = self._host_value(node)
-        return number if number is not None and number < len(self._batch.columns) else None
+    def is_on_host(self, node: object) -> bool:
+        """Whether `node` is a column, or the result of a host step."""
+        return any(value is node for value in self._values)
 
-    def holds_pil_images(self, column: int) -> bool:
-        """Whether a column would lose its palettes and orientations by entering DALI."""
-        return layout_of(self._batch.columns[column]) is not None
+    def number_of(self, node: object) -> int:
+        """The number of the host value that `node` is."""
+        return next(number for number, value in enumerate(self._values) if value is node)
 
-    def add_decoder(self, column: int, decoder: HostDecoder) -> DataNode:
-        """The node for the result of decoding a column before the graph runs."""
-        self.decoders.append((column, decoder))
-        return self._input(**decoder.description)
+    def holds_image_objects(self, node: object) -> bool:
+        """Whether `node` is a column whose images hold more than DALI could take of them."""
+        columns = zip(self._values, self._batch.columns, strict=False)
+        return any(value is node and has_image_objects(column) for value, column in columns)
+
+    def add_result(self, step: HostStep, result: Result) -> DataNode:
+        """The node for the next result of a step, which runs before the graph does."""
+        self.host.add(len(self._values), step, result)
+        return self._input(**result.description)
 
     def trace(
         self,
@@ -97,7 +98,6 @@ class Tracer:
         node_class: type | None = None,
     ) -> Trace:
         """Call `function`. The result's fields named in `on_host` are not left on the GPU."""
-        self.is_debugging = node_class is not None
         with self.program.defining(node_class), _as_current(self):
             for name, column in zip(self._batch.structure.names, self._batch.columns, strict=True):
                 self._input(layout=layout_of(column))
@@ -114,19 +114,16 @@ class Tracer:
             ]
         task = self.program.computing(outputs)
         needed = task if outputs or task.sinks else None
-        return Trace(structure, routes, self.decoders, self.inputs, needed)
+        return Trace(structure, routes, self.host, self.inputs, needed)
 
     def _input(self, **description: Any) -> DataNode:
         self.inputs.append(f"value {len(self.inputs)}")
         self._values.append(fn.external_source(name=self.inputs[-1], no_copy=True, **description))
         return self._values[-1]
 
-    def _host_value(self, leaf: Any) -> int | None:
-        return next((number for number, value in enumerate(self._values) if value is leaf), None)
-
     def _route(self, leaf: Any, outputs: list[DataNode], *, to_host: bool) -> Route:
-        if (number := self._host_value(leaf)) is not None:
-            return Route("host", number)
+        if self.is_on_host(leaf):
+            return Route("host", self.number_of(leaf))
         if isinstance(leaf, types.ScalarConstant):
             leaf = internals.graphs.scalar_node(leaf)
         if not isinstance(leaf, DataNode):

@@ -1,8 +1,9 @@
 """Every use of a DALI internal, by subject. The tests in ``tests/internals`` use each one."""
 
-from . import cuda, dynamic, graphs, interception, iterator, operators, pipelines, sources
+from . import branches, cuda, dynamic, graphs, interception, iterator, operators, pipelines, sources
 
 __all__ = [
+    "branches",
     "cuda",
     "dynamic",
     "graphs",

@@ -1,107 +1,158 @@
-"""Decode a field of the sample on the loader's workers, before the rest of the graph runs."""
+"""The steps of a view that call DALI's operators from a loader's worker, with no pipeline."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import fn, types
-from nvidia.dali.data_node import DataNode
+from nvidia.dali import fn
 
-from ..._arrays.buffers import Buffers
-from ..._collate.batch import Column, Ragged
+from ..._collate.batch import Column
 from ..._errors import GraphFailure
-from ..._images.formats import Encoded, admitted, through_pillow
-from ..._images.options import Options
+from ..._images.admission import IS_JPEG, ORIGINAL
+from ..._images.formats import pixels_of
+from ..._images.geometry import Cuts, Regions, crops_of, cuts_of, regions_of, within
+from ..._images.options import Framing, Target
 from ..._images.resample import resample
-from ..graph.decoder import CHUNK_ROWS, HostDecoder, Resources
+from ..._images.shrunk import Pixels
+from ..graph.host import CHUNK_ROWS, Chunk, HostStep
 from ..graph.inline import Inline
-from ..graph.pipelines import Pipelines
-from ..graph.program import Program, Span, Task
+from ..graph.program import Program, Task
 from . import operators
 
 # A call of the decoder has a fixed cost, but all of its crops are in memory at once.
 _MOST_BYTES = 5 << 20
-_ENCODED = "encoded"
+_SHAPES, _ENCODED, _START, _END = "shapes", "encoded", "start", "end"
 
 
-class HeaderCheck(HostDecoder):
-    """Only makes sure that each image is fit for a decoder inside the graph."""
+class Draw(HostStep):
+    """Gives a view's crops. They are what the same operators would draw inside the graph."""
 
-    def __init__(self) -> None:
-        self.description = {"dtype": types.UINT8, "ndim": 1}
+    def __init__(self, framing: Framing, sizes: int, parent: Program) -> None:
+        self._framing = framing
+        self._sizes = sizes
+        self._rows = parent.batch_size
+        self._numbers = parent.reserve(framing.draws)
 
-    def _allocate(self, rows: int, buffers: Buffers) -> Column:
-        return Ragged([None] * rows)
+    @cached_property
+    def _task(self) -> tuple[list[str], Task]:
+        # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
+        program = Program(self._rows, None, self._numbers)
+        with program.defining():
+            drawn = operators.draws(fn.external_source(name=_SHAPES), self._framing)
+        return list(drawn), program.computing(list(drawn.values()))
 
-    def _fill(
-        self, column: Column, rows: range, leaves: list[Any], span: Span, resources: Resources
-    ) -> None:
-        column[rows.start : rows.stop] = map(admitted, leaves)
+    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
+        sizes, drawn = chunk[self._sizes], {}
+        if self._framing.draws:
+            names, task = self._task
+
+            def draw(inline: Inline) -> None:
+                for name, node in zip(names, task.nodes, strict=False):
+                    drawn[name] = inline.batch(node).as_array()
+
+            shapes = np.array(sizes[:, ORIGINAL][:, ::-1], np.int64)
+            chunk.pipelines.run_inline(task, {_SHAPES: shapes}, chunk.span, draw)
+        return [crops_of(self._framing, sizes, **drawn)]
 
 
-class CpuDecoder(HostDecoder):
-    """Each worker takes a chunk from bytes to finished pixels, calling DALI's operators itself.
+class Picture(NamedTuple):
+    """An image that is taken from a view."""
 
-    No core waits for another, and none is used twice over.
-    """
+    crops: int
+    """The number of the host value."""
 
-    _at_once = 1
-    """How many crops to decode in one call. It decides speed and memory, and never a pixel."""
+    framing: Framing
+    target: Target
 
-    def __init__(self, options: Options, parent: Program) -> None:
-        self._options = options
-        dtype = operators.DALI_TYPES[options.dtype]
-        self.description = {"dtype": dtype, "ndim": 3, "layout": options.layout}
-        self._numbers = parent.reserve((options.crop == "random") + options.flip)
+
+class FindRegions(HostStep):
+    """Gives the part of each image that the `pictures` need, which grow as the graph is traced."""
+
+    def __init__(self, sizes: int) -> None:
+        self.pictures: list[Picture] = []
+        self._sizes = sizes
+
+    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
+        sizes = chunk[self._sizes]
+        return [regions_of(sizes, _cuts(chunk, sizes, self.pictures))]
+
+
+class Render(HostStep):
+    """Decodes each image once, and resizes it into the batch for each of the `pictures`."""
+
+    def __init__(self, data: int, sizes: int, upright: bool) -> None:
+        self.pictures: list[Picture] = []
+        self._data = data
+        self._sizes = sizes
+        self._upright = upright
         # Once it has freed a block, glibc recycles smaller ones. Until then it would give the
         # memory of each call's crops back to the system, and the next call would fault it in.
         np.empty(4 * _MOST_BYTES, np.uint8)
 
     @cached_property
     def _task(self) -> Task:
-        # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
-        options, program = self._options, Program(CHUNK_ROWS, None, self._numbers)
+        program = Program(CHUNK_ROWS, None)
         with program.defining():
-            encoded = fn.external_source(name=_ENCODED)
-            outputs = [operators.cropped(encoded, options, "cpu"), operators.mirrored(options)]
-        return program.computing(outputs)
+            encoded, start, end = (fn.external_source(name=n) for n in (_ENCODED, _START, _END))
+            images = operators.decoded_jpegs(encoded, (start, end), self._upright)
+        return program.computing([images])
 
-    def _allocate(self, rows: int, buffers: Buffers) -> Column:
-        return buffers.empty((rows, *self._options.shape), self._options.dtype)
+    def is_slow(self, columns: Sequence[Column]) -> bool:
+        return True
 
-    def _fill(
-        self, column: Column, rows: range, leaves: list[Any], span: Span, resources: Resources
-    ) -> None:
-        out = column[rows.start : rows.stop]
-        encoded = list(map(admitted, leaves))
+    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
+        data, sizes = chunk[self._data], chunk[self._sizes]
+        cuts = _cuts(chunk, sizes, self.pictures)
+
+        def fill(rows: slice, images: Sequence[Pixels]) -> None:
+            for picture, table, space in zip(self.pictures, cuts, spaces, strict=True):
+                resample(images, table[rows], picture.target, space[rows])
+
+        if not sizes[:, IS_JPEG].any():
+            fill(slice(None), data)
+            return spaces
+        regions = regions_of(sizes, cuts)
+        cuts = [within(table, regions) for table in cuts]
+        for rows in _runs(sizes[:, IS_JPEG], regions):
+            if sizes[rows.start, IS_JPEG]:
+                fill(rows, self._decoded(chunk, data[rows], regions[rows]))
+            else:
+                fill(rows, data[rows])
+        return spaces
+
+    def _decoded(self, chunk: Chunk, files: list[bytes], regions: Regions) -> list[Pixels]:
+        images: list[Pixels] = []
+        inputs = {_ENCODED: files, _START: regions[:, :2].copy(), _END: regions[:, 2:].copy()}
+
+        def decode(inline: Inline) -> None:
+            images.extend(map(np.asarray, inline.batch(self._task.nodes[0])))
+
         try:
-            self._decode(encoded, out, span, resources.pipelines)
+            chunk.pipelines.run_inline(self._task, inputs, chunk.span, decode)
         except GraphFailure:
+            if len(files) > 1:
+                alone = zip(files, regions, strict=True)
+                return [self._decoded(chunk, [file], region[None])[0] for file, region in alone]
             # Pillow reads some damaged JPEGs that DALI refuses, and explains the others better.
-            for row, leaf in enumerate(leaves):
-                rest = out[row : row + 1], span.part(range(row, row + 1)), resources.pipelines
-                try:
-                    self._decode([encoded[row]], *rest)
-                except GraphFailure:
-                    self._decode([through_pillow(leaf)], *rest)
+            left, top, right, bottom = regions[0]
+            return [pixels_of(files[0], self._upright)[top:bottom, left:right]]
+        return images
 
-    def _decode(
-        self, encoded: Sequence[Encoded], out: NDArray[Any], span: Span, pipelines: Pipelines
-    ) -> None:
-        crops, mirrored = self._task.nodes[:2]
 
-        def fill(inline: Inline) -> None:
-            coins = map(np.asarray, inline.batch(mirrored))
-            resample(self._crops(inline, crops), coins, self._options, out)
+def _cuts(chunk: Chunk, sizes: Column, pictures: list[Picture]) -> list[Cuts]:
+    return [cuts_of(chunk[p.crops], sizes, p.framing, p.target.bicubic) for p in pictures]
 
-        pipelines.run_inline(self._task, {_ENCODED: encoded}, span, fill)
 
-    def _crops(self, inline: Inline, node: DataNode) -> Iterator[NDArray[np.uint8]]:
-        for part in inline.parts(node, lambda: self._at_once):
-            crops = list(map(np.asarray, part))
-            fitting = _MOST_BYTES * len(crops) // sum(crop.nbytes for crop in crops)
-            self._at_once = min((self._at_once + fitting + 1) // 2, CHUNK_ROWS)
-            yield from crops
-            del part, crops  # So that the next call finds their memory free.
+def _runs(is_jpeg: NDArray[np.int32], regions: Regions) -> Iterator[slice]:
+    """Neighbouring rows that are all pixels, or all JPEGs whose regions fit in memory together."""
+    needs = (3 * (regions[:, 2:] - regions[:, :2]).prod(1, np.int64) * is_jpeg).tolist()
+    starts, held = [0], 0
+    for row, need in enumerate(needs):
+        if row and (held + need > _MOST_BYTES or bool(need) != bool(held)):
+            starts.append(row)
+            held = 0
+        held += need
+    return itertools.starmap(slice, itertools.pairwise([*starts, len(needs)]))

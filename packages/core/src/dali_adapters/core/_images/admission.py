@@ -1,0 +1,65 @@
+"""Find the sizes of a chunk of images, and decode those that the fast decoders must not get."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .formats import file_bytes, is_file, original_size, pixels_of
+from .headers import jpeg_headers
+from .orientation import FIRST_SIDEWAYS
+from .pil import check_size
+from .shrunk import Pixels, Shrunk
+
+Sizes = NDArray[np.int32]
+"""A row for each image, with the columns below. Sizes are width and height."""
+
+ORIGINAL, STORED, IS_JPEG = slice(0, 2), slice(2, 4), 4
+
+
+class Admitted(NamedTuple):
+    """Images that are ready to be cropped."""
+
+    data: list[bytes | Pixels]
+    """An ordinary, whole JPEG as it is, so that a crop can be decoded alone; all else as pixels."""
+
+    sizes: Sizes
+
+
+def admit(leaves: Sequence[object], upright: bool) -> Admitted:
+    """Vet images. Those that are JPEG bytes or RGB pixels already are not copied."""
+    data = [leaf if type(leaf) is bytes else _content(leaf, upright) for leaf in leaves]
+    headers = jpeg_headers(data)
+    sizes = np.empty((len(data), IS_JPEG + 1), np.int32)
+    sideways = headers[:, 2:] >= FIRST_SIDEWAYS
+    sizes[:, STORED] = np.where(sideways & upright, headers[:, 1::-1], headers[:, :2])
+    sizes[:, IS_JPEG] = headers[:, 0] > 0
+    check_size(*sizes[sizes[:, STORED].prod(1, np.int64).argmax(), STORED].tolist())
+
+    if others := np.flatnonzero(sizes[:, IS_JPEG] == 0).tolist():
+        shapes = []
+        for row in others:
+            content = data[row]
+            pixels = data[row] = pixels_of(content, upright) if type(content) is bytes else content
+            shapes.append(pixels.shape[1::-1])  # type: ignore[union-attr]
+        sizes[others, STORED] = shapes
+
+    sizes[:, ORIGINAL] = sizes[:, STORED]
+    if shrunk := {n: original_size(x, upright) for n, x in enumerate(leaves) if type(x) is Shrunk}:
+        sizes[list(shrunk), ORIGINAL] = list(shrunk.values())
+    return Admitted(data, sizes)
+
+
+def needs_decoding(leaves: Sequence[object]) -> bool:
+    """Whether `admit` is likely to be slow, to judge by a few leaves."""
+    return not all(
+        type(leaf) is Shrunk or (type(leaf) is bytes and leaf.startswith(b"\xff\xd8"))
+        for leaf in leaves[::16]
+    )
+
+
+def _content(leaf: object, upright: bool) -> bytes | Pixels:
+    if type(leaf) is Shrunk and (upright or leaf.orientation == 1):
+        return leaf.data
+    return file_bytes(leaf) if is_file(leaf) else pixels_of(leaf, upright)

@@ -1,0 +1,100 @@
+import colorsys
+from functools import partial
+
+import numpy as np
+import pytest
+from nvidia.dali import fn
+from PIL import ImageEnhance
+
+from dali_adapters.core import Loader, vision
+
+
+def applied(graph, images, batch_size=None):
+    return np.concatenate(list(Loader(images, graph=graph, batch_size=batch_size or len(images))))
+
+
+@pytest.mark.parametrize("options", [{}, {"layout": "HWC", "dtype": "float16"}])
+def test_normalising_after_other_operators_gives_what_decode_gives(picture, encode, options):
+    constants = {"mean": vision.IMAGENET_MEAN, "std": vision.IMAGENET_STD, "layout": "CHW"}
+    files = [encode(picture(seed)) for seed in range(3)]
+    expected = applied(partial(vision.decode, size=16, **constants | options), files)
+    batch = applied(lambda x: vision.normalize(fn.copy(vision.decode(x, 16)), **options), files)
+    assert batch.dtype == expected.dtype
+    np.testing.assert_allclose(batch, expected, atol=2e-3 if options else 1e-6)
+
+
+@pytest.mark.parametrize("factor", [0.6, 1.4])
+@pytest.mark.parametrize(
+    ("name", "enhancer"),
+    [
+        ("brightness", ImageEnhance.Brightness),
+        ("contrast", ImageEnhance.Contrast),
+        ("saturation", ImageEnhance.Color),
+    ],
+)
+def test_a_factor_of_jitter_means_what_it_means_in_pillow(picture, name, enhancer, factor):
+    image = ImageEnhance.Brightness(picture()).enhance(0.6)
+    graph = partial(vision.color_jitter, **{name: (factor, factor)})
+    [pixels] = applied(graph, [np.asarray(image)])
+    assert np.abs(pixels.astype(int) - enhancer(image).enhance(factor)).mean() < 1
+
+
+@pytest.mark.parametrize("turn", [-0.1, 0.1, 0.5])
+def test_hue_is_a_share_of_a_turn(turn):
+    colour = np.array([[[150, 110, 90]]], np.uint8)
+    result = applied(partial(vision.color_jitter, hue=(turn, turn)), [colour])
+    before, after = (colorsys.rgb_to_hsv(*x.ravel() / 255)[0] for x in (colour, result))
+    # DALI turns it in YIQ, whose angles are not quite those of HSV.
+    assert (after - before) % 1 == pytest.approx(turn % 1, abs=0.05)
+
+
+def test_one_number_is_a_distance_from_no_change():
+    graph = partial(vision.color_jitter, brightness=0.4)
+    levels = applied(graph, [np.full((1, 1, 3), 100, np.uint8)] * 400)
+    assert (levels.min(), levels.max()) == pytest.approx((60, 140), abs=2)
+
+
+AUGMENTATIONS = {
+    "jitter": partial(vision.color_jitter, brightness=0.4, contrast=0.4, saturation=0.4, hue=0.1),
+    "erase": vision.erase,
+}
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_a_share_of_the_samples_changes_whatever_the_batch(picture, name):
+    image, graph = np.asarray(picture()), partial(AUGMENTATIONS[name], p=0.3)
+    batch = applied(graph, [image] * 200)
+    assert 40 < (batch != image).any((1, 2, 3)).sum() < 80
+    assert np.array_equal(applied(graph, [image] * 200, batch_size=7), batch)
+
+
+@pytest.mark.parametrize("layout", ["HWC", "CHW"])
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32"])
+def test_an_erased_box_keeps_to_area_and_ratio(layout, dtype):
+    def graph(pixels):
+        image = vision.decode(pixels, (100, 160), crop=None, layout=layout, dtype=dtype)
+        return vision.erase(image, p=1, area=(0.1, 0.2), ratio=(1.5, 2), fill=3)
+
+    batch = applied(graph, [np.full((4, 4), 200, np.uint8)] * 100)
+    erased = (batch == 3).all(layout.index("C") + 1)
+    heights, widths = erased.any(2).sum(1), erased.any(1).sum(1)
+    assert np.array_equal(erased.sum((1, 2)), heights * widths)
+    areas, ratios = heights * widths / 16_000, heights / widths
+    assert (areas.min(), areas.max()) == pytest.approx((0.1, 0.2), abs=0.01)
+    assert (ratios.min(), ratios.max()) == pytest.approx((1.5, 2), abs=0.06)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (partial(vision.color_jitter, hue=0.6), "hue must be"),
+        (partial(vision.color_jitter, contrast=-1), "contrast must be"),
+        (partial(vision.color_jitter, p=2), "p must be"),
+        (partial(vision.erase, area=(0, 1)), "area must be"),
+        (vision.erase, "inside `graph`"),
+        (vision.normalize, "uint8 HWC"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(np.zeros((4, 4, 3), np.float32))
