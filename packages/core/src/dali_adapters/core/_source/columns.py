@@ -1,27 +1,29 @@
 """Arrays in memory or on disk, with one row for each sample."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._arrays.copies import detach
 from .._arrays.host import is_array_type, to_numpy
-from .._arrays.structure import Structure, describe
+from .._arrays.structure import Structure, describe, is_container_type, map_fields
 from .combine.combined import Composable
 from .fingerprint import fingerprint
 from .passes import known_length
 from .selection import Selection, is_dense
+from .tables import by_position, split_table
 
 
 class Columns(Composable):
     """A structure of equally long columns. Sample ``i`` is that structure of their rows ``i``."""
 
     def __init__(self, tree: Any) -> None:
-        if hasattr(tree, "iloc") and hasattr(tree, "columns"):
-            tree = dict(tree.items())
+        tree = map_fields(by_position, split_table(tree))
         self._structure = Structure(tree)
-        self._columns = list(map(_by_position, self._structure.leaves(tree)))
+        self._columns = list(map(_on_host, self._structure.leaves(tree)))
         lengths = dict(zip(self._structure.names, map(known_length, self._columns), strict=True))
         for (name, length), column in zip(lengths.items(), self._columns, strict=True):
             if length is None or isinstance(column, (str, bytes)):
@@ -41,8 +43,14 @@ class Columns(Composable):
     def parts(self) -> Sequence[Any]:
         return self._columns
 
-    def select(self, indices: NDArray[np.int64]) -> Selection:
-        return Selection(self._structure, self._columns, indices)
+    def select(self, indices: NDArray[np.int64]) -> Selection | None:
+        return None if self._has_nested_rows else Selection(self._structure, self._columns, indices)
+
+    @cached_property
+    def _has_nested_rows(self) -> bool:
+        """Whether a column's rows have fields of their own, which only a sample shows."""
+        firsts = [column[0] for column in self._columns if not is_dense(column) and len(column)]
+        return any(is_container_type(type(first)) for first in firsts)
 
     def snapshot(self, indices: Sequence[int]) -> object:
         return fingerprint(
@@ -56,19 +64,19 @@ class Columns(Composable):
 def columns(tree: Any) -> Columns:
     """A source made of arrays that hold one row for each sample, such as ``{"x": x, "y": y}``.
 
-    `tree` is an array, a nested structure of arrays and lists, or a pandas table. Nothing is
-    copied, memory maps included, and the loader gathers a whole batch at a time.
+    `tree` is an array, a nested structure of arrays and lists, or a table of pandas, Arrow or
+    Polars. Arrays and memory maps are not copied, and the loader gathers a whole batch at a time.
     """
     return Columns(tree)
 
 
-def _by_position(column: Any) -> Any:
-    if hasattr(column, "iloc"):  # pandas would look rows up by label.
-        return column.to_numpy()
+def _on_host(column: Any) -> Any:
     kind: type = type(column)
     return to_numpy(column) if is_array_type(kind) else column
 
 
 def _own(row: Any) -> Any:
     """`read` may edit its item, and must not reach the source by that."""
-    return row.copy() if isinstance(row, np.ndarray) else row
+    if isinstance(row, np.ndarray):
+        return row.copy()
+    return detach(row) if isinstance(row, (dict, list, tuple)) else row

@@ -7,6 +7,7 @@ from typing import Any
 from .indexed import Indexed
 from .passes import is_iterable, known_length
 from .stream import Stream
+from .tables import is_table
 
 
 def open_source(given: Any) -> Indexed | Stream:
@@ -17,8 +18,7 @@ def open_source(given: Any) -> Indexed | Stream:
             f"the source is the path {given!r}; pass image_folder(path) for a folder of images, "
             "or file_list(path) for a list of them"
         )
-    table = hasattr(given, "iloc")
-    if table or (isinstance(given, Mapping) and given and 0 not in given):
+    if is_table(given) or (isinstance(given, Mapping) and given and 0 not in given):
         raise TypeError(
             f"the source is a {kind.__name__}, which is not indexed by position; pass "
             "columns(source) if it holds one row for each sample"
