@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import logging
 
 import numpy as np
@@ -120,3 +121,30 @@ def test_default_workers_follow_affinity_quota_and_ranks(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert usable_cpus(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("num_workers", "workers="),
+        ("drop_last", 'last_batch="drop"'),
+        ("collate_fn", "collate="),
+        ("batch_sampler", "batches="),
+        ("pin_memory", "leave it out"),
+        ("num_shards", "shard="),
+    ],
+)
+def test_another_loaders_argument_is_answered_with_our_spelling(theirs, ours):
+    with pytest.raises(TypeError, match=f"no argument {theirs}; .*{ours}"):
+        Loader(range(4), batch_size=2, **{theirs: None})
+
+
+def test_a_subclass_keeps_the_signature_and_may_take_those_names():
+    class Plain(Loader): ...
+
+    class Ported(Loader):
+        def __init__(self, source, num_workers):
+            super().__init__(source, batch_size=2, workers=num_workers)
+
+    assert "batch_size" in inspect.signature(Plain).parameters
+    assert Ported(range(4), num_workers=3).workers == 3

@@ -1,4 +1,6 @@
 import gc
+import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,3 +147,28 @@ def test_a_forked_child_can_start_an_epoch_but_not_continue_one(run_script):
     """)
     message = "this iterator was made before a fork; make a new one with iter()"
     assert (result.stdout, result.stderr) == (f"10\n{message}\n0 9\n", "")
+
+
+def test_ctrl_c_at_any_point_of_an_epochs_start_is_a_keyboard_interrupt(no_garbage_collector):
+    def interrupted_at(target):
+        calls = itertools.count()
+
+        def interrupt(frame, event, _):
+            # Python handles a signal where a function begins, and where a built-in one returns.
+            ours = frame.f_code.co_filename.endswith(("engine.py", "epochs.py", "_threads.py"))
+            if ours and event in ("call", "c_return") and next(calls) == target:
+                raise KeyboardInterrupt
+
+        with Loader(range(8), read=abs, batch_size=4, workers=1, prefetch=1) as loader:
+            batches = iter(loader)
+            sys.setprofile(interrupt)
+            try:
+                next(batches)
+            except KeyboardInterrupt:
+                assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+                return True
+            finally:
+                sys.setprofile(None)
+        return False
+
+    assert sum(itertools.takewhile(bool, map(interrupted_at, itertools.count()))) > 50

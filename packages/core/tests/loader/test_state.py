@@ -1,3 +1,4 @@
+import copy
 import itertools
 import json
 import os
@@ -104,6 +105,70 @@ def test_setting_the_resumed_epoch_keeps_the_position():
     loader.load_state_dict(state)
     loader.set_epoch(4)
     assert len(list(loader)) == 3
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+@pytest.mark.parametrize("taken", [1, 3])
+def test_a_copy_goes_on_with_the_batch_that_would_have_come_next(clone, taken):
+    loader = Loader(range(10), batch_size=4, shuffle=True)
+    batches = iter(loader)
+    list(itertools.islice(batches, taken))
+    twin = clone(loader)
+    assert twin.state_dict() == loader.state_dict()
+    rest = [batch.tolist() for batch in (batches if taken < 3 else loader)]
+    assert [batch.tolist() for batch in twin] == rest
+    for _ in loader:
+        break
+    twin = clone(loader)
+    assert twin.state_dict() == loader.state_dict()
+    assert [batch.tolist() for batch in twin] == [batch.tolist() for batch in loader]
+
+
+def test_a_loader_of_dataclasses_unpickles_in_another_process(run_script, tmp_path):
+    program = f"""
+        import dataclasses, pathlib, pickle
+        import numpy as np
+        from dali_adapters.core import Loader, columns
+
+        @dataclasses.dataclass
+        class Row:
+            x: int
+
+        file = pathlib.Path({str(tmp_path / "loader.pkl")!r})
+        if file.exists():
+            print([batch.x.tolist() for batch in pickle.loads(file.read_bytes())])
+        else:
+            loader = Loader(columns(Row(np.arange(4))), batch_size=2)
+            for batch in loader:
+                file.write_bytes(pickle.dumps(loader))
+                break
+    """
+    assert [run_script(program).stdout for _ in range(2)] == ["", "[[2, 3]]\n"]
+
+
+class Random:
+    def __iter__(self):
+        return iter(range(8))
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({"source": Random()}, ["stream", "must repeat", "tar_shards"]),
+        ({"source": range(8), "sampler": Random()}, ["Random", "must repeat"]),
+        ({"source": range(8), "sampler": list(range(8))}, []),
+        ({"source": range(8), "shuffle": True}, []),
+    ],
+)
+def test_resuming_what_is_replayed_logs_that_it_must_repeat(caplog, options, said):
+    loader = Loader(**options, batch_size=2)
+    loader.load_state_dict(loader.state_dict())
+    assert not caplog.messages
+    loader.load_state_dict({**loader.state_dict(), "position": 4})
+    assert len(caplog.messages) == bool(said)
+    assert all(words in caplog.text for words in said)
 
 
 def test_a_pickled_loader_goes_on_with_the_next_epoch():

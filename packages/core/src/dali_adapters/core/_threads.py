@@ -40,11 +40,36 @@ class Done(Generic[T]):
         return self._value
 
 
+class _Future(Future[T]):
+    """A Ctrl-C can break a `Future`'s own wait, which then raises a RuntimeError about its lock."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._running = running = threading.Lock()
+        running.acquire()
+        self.add_done_callback(lambda _: running.release())
+
+    def result(self, timeout: float | None = None) -> T:
+        if timeout is None:
+            with self._running:
+                pass
+        return super().result(timeout)
+
+
 class LoaderThread(threading.Thread):
     """A daemon, unlike a ThreadPoolExecutor's, so that a stuck `read` cannot block the exit."""
 
     def __init__(self, role: str, target: Callable[[], object]) -> None:
         super().__init__(name=f"dali-adapters-{role}", target=target, daemon=True)
+
+    def start(self) -> None:
+        try:
+            super().start()
+        except RuntimeError as error:
+            # That is what a Ctrl-C turns into, if it comes while this waits for the thread.
+            if isinstance(error.__context__, KeyboardInterrupt) and "lock" in str(error):
+                raise error.__context__ from None
+            raise
 
 
 class Workers:
@@ -59,7 +84,7 @@ class Workers:
 
     def submit(self, task: Callable[[], T]) -> Future[T]:
         """Run `task` on a worker; or at once, if the size is 0."""
-        future: Future[T] = Future()
+        future: Future[T] = _Future()
         if not self.size:
             try:
                 future.set_result(task())
@@ -82,7 +107,8 @@ class Workers:
             self._stopped = True
             for _ in self._threads:
                 self._tasks.put(None)
-            return self._threads
+            # A Ctrl-C may have come between making a thread and starting it.
+            return [thread for thread in self._threads if thread.is_alive()]
 
     def _work(self) -> None:
         while job := self._tasks.get():

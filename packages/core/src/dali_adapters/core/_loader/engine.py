@@ -36,9 +36,11 @@ class Engine:
     engine closed, even if `read` refers to the loader.
     """
 
+    _pid: int | None = None
+    """The process that it runs in. None if a Ctrl-C came while it was being made."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._pid = os.getpid()
         self._stopped = threading.Event()
         self._graph = None
         self._pulling = Workers(1 if setup.order.may_block else 0)
@@ -62,6 +64,7 @@ class Engine:
             self._graph = GraphStage(
                 setup.graph, setup.gpu, self._decoders, setup.buffers, setup.timers, setup.prefetch
             )
+        self._pid = os.getpid()
         _open_engines.add(self)
         # Exit hooks run last to first, and ours must come before the one that DALI's import adds.
         atexit.unregister(_close_all)
@@ -103,7 +106,7 @@ class Engine:
 
     def close(self) -> None:
         """End all threads and processes."""
-        if self._stopped.is_set() or self._pid != os.getpid():
+        if self._pid != os.getpid() or self._stopped.is_set():
             return
         if isinstance(threading.current_thread(), LoaderThread):
             # The garbage collector may call this on one of the threads that it waits for.

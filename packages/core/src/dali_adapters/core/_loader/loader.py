@@ -1,6 +1,7 @@
 """The loader's methods."""
 
 import itertools
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -24,6 +25,8 @@ from .notices import Notices
 from .progress import Progress
 from .settings import Settings
 from .setup import Components, Setup
+
+logger = logging.getLogger("dali_adapters")
 
 _Loader = TypeVar("_Loader", bound="BaseLoader")
 
@@ -86,7 +89,10 @@ class BaseLoader(Settings):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Let the next iterator continue from `state`, at any batch size and number of ranks."""
-        self._runtime.progress.choose(load_state(state, self._order().identity()))
+        cursor = load_state(state, self._order().identity())
+        self._runtime.progress.choose(cursor)
+        if cursor.position and (doubt := self._runtime.components.orders.must_repeat(self)):
+            logger.warning(doubt)
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -127,13 +133,13 @@ class BaseLoader(Settings):
     def __repr__(self) -> str:
         return loader_repr(self, self.__len__)
 
-    def __getstate__(self) -> tuple[dict[str, Any], Cursor]:
+    def __getstate__(self) -> tuple[dict[str, Any], Cursor, Cursor]:
         settings = {name: value for name, value in vars(self).items() if name != "_runtime"}
-        return settings, self._runtime.progress.upcoming.cursor
+        return settings, *self._runtime.progress.for_copy()
 
-    def __setstate__(self, state: tuple[dict[str, Any], Cursor]) -> None:
+    def __setstate__(self, state: tuple[dict[str, Any], Cursor, Cursor]) -> None:
         vars(self).update(state[0])
-        self._set("_runtime", _Runtime(Components(self), progress=Progress(state[1])))
+        self._set("_runtime", _Runtime(Components(self), progress=Progress(*state[1:])))
 
     def _order(self) -> Order:
         return self._runtime.components.orders.current(self, self.adapter())

@@ -40,20 +40,27 @@ class EpochStart:
 class Progress:
     """Follows the iterator that most recently began to deliver."""
 
-    def __init__(self, cursor: Cursor | None = None) -> None:
+    def __init__(self, cursor: Cursor | None = None, delivered: Cursor | None = None) -> None:
         self._lock = threading.RLock()
         self.share: Share | None = None
         """That of the batch that was delivered last."""
         self.choose(cursor or Cursor())
+        self.delivered = delivered or self.delivered
 
     def choose(self, cursor: Cursor) -> None:
         """Let the next iterator start at `cursor`."""
         with self._lock:
-            self.delivered = cursor
+            self.delivered: Cursor = cursor
             self.upcoming = EpochStart(cursor)
             self.epoch_steps: int | None = None
             """Inside the loop, the length of its epoch, if the order has fixed that."""
             self._followed: EpochStart | None = None
+            self._in_loop = False
+
+    def for_copy(self) -> tuple[Cursor, Cursor]:
+        """Where the batch that would come next stands, inside a loop too; and `delivered`."""
+        with self._lock:
+            return self.delivered if self._in_loop else self.upcoming.cursor, self.delivered
 
     def choose_epoch(self, epoch: int) -> None:
         """Let the next iterator give `epoch`. A loaded state within that epoch still holds."""
@@ -70,9 +77,10 @@ class Progress:
                 self.upcoming = EpochStart(Cursor(start.cursor.epoch + 1))
             if start is self._followed:
                 self.delivered, self.epoch_steps = cursor, epoch_steps
+                self._in_loop = True
 
     def leave(self, start: EpochStart) -> None:
         """Record that the loop over the iterator from `start` has ended."""
         with self._lock:
             if start is self._followed:
-                self.epoch_steps = None
+                self.epoch_steps, self._in_loop = None, False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 from .._arguments import integer
 from .._collate.padding import PadLike, checked_pad, checked_ragged
@@ -10,6 +10,9 @@ from .._order.choose import BatchesLike, SamplerLike, Shuffle, checked_shuffle
 from .._order.ranks import checked_shard
 from .._order.schedule import LastBatch
 from .device import check_device
+from .spelling import refuse_foreign_names
+
+_Settings = TypeVar("_Settings", bound="Settings")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,6 +99,10 @@ class Settings:
     debug: bool = False
     """Whether to run `graph` at every step, on the caller's thread, with values to look at."""
 
+    def __new__(cls: type[_Settings], *_: object, **given: object) -> _Settings:
+        refuse_foreign_names(cls, given)
+        return super().__new__(cls)
+
     def __post_init__(self) -> None:
         if self.batch_size is not None:
             self._set("batch_size", integer("batch_size", self.batch_size, least=1))
@@ -130,3 +137,7 @@ class Settings:
 
     def _set(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
+
+
+# Up to 3.11, Python takes an inherited __new__ for the signature of a subclass.
+vars(Settings.__new__)["__wrapped__"] = Settings.__init__

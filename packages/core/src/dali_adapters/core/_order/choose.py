@@ -8,7 +8,7 @@ from typing import Protocol
 from .._arguments import integer
 from .._arrays.adapter import Adapter
 from .._source.indexed import Indexed
-from .._source.libraries import is_known_whole
+from .._source.libraries import is_container, is_known_whole
 from .._source.passes import is_iterable
 from .._source.stream import Stream
 from .batches import USUAL_ROWS, Batched, BatchSampler
@@ -104,6 +104,23 @@ class Orders:
         sampler = _given_order(settings)
         unknown = is_iterable(sampler) and not is_known_whole(sampler)
         return f"sampler (a {type(sampler).__name__})" if unknown else None
+
+    def must_repeat(self, settings: OrderSettings) -> str | None:
+        """What a resume within an epoch relies on, where the loader cannot vouch for it."""
+        lost = "in the order that it had when the state was saved, or samples are lost and repeated"
+        if isinstance(self._source, Stream):
+            return (
+                f"the stream is replayed up to the saved position, so it must repeat its items "
+                f"{lost}. Seed any shuffle in it by the epoch, or use a source with indices, such "
+                "as tar_shards"
+            )
+        given = _given_order(settings)
+        if not is_iterable(given) or is_container(given) or hasattr(given, "set_epoch"):
+            return None
+        return (
+            f"the {type(given).__name__} is replayed up to the saved position, so it must repeat "
+            f"its indices {lost}. If it is random, pass a function that seeds one by the epoch"
+        )
 
     def _schedule(self, settings: OrderSettings, adapter: Adapter) -> Schedule:
         walked = self._source.given if isinstance(self._source, Stream) else _given_order(settings)

@@ -29,7 +29,7 @@ def is_known_safe(source: Any) -> bool:
     if name in _FOLDERS:
         stock = getattr(source.loader, "__module__", "").startswith("torchvision.")
         return stock and source.transform is None and source.target_transform is None
-    return kind in _CONTAINERS or name in _SAFE or _is_plain_array(kind)
+    return name in _SAFE or is_container(source)
 
 
 def wrapped_by(source: Any) -> Sequence[Any]:
@@ -73,7 +73,13 @@ def is_known_whole(sampler: Any) -> bool:
     kind: type = type(sampler)
     if (inner := sampler_of(sampler)) is not None and not is_known_whole(inner):
         return False
-    return kind in _CONTAINERS or _is_plain_array(kind) or _name(kind)[0] == "torch"
+    return is_container(sampler) or _name(kind)[0] == "torch"
+
+
+def is_container(value: object) -> bool:
+    """Whether `value` only holds its items, and so gives the same ones every time."""
+    kind: type = type(value)
+    return kind in _CONTAINERS or _is_plain_array(kind)
 
 
 def _webdataset_shard(stream: Any) -> tuple[int, int] | None:

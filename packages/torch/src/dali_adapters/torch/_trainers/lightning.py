@@ -73,7 +73,9 @@ def iterate(loader: BaseLoader) -> Iterator[Any]:
     training = _trainings.get(loader)
     if training and training.is_running() and not isinstance(loader.source, Iterator):
         # A look at the training data from a callback must not move the state that gets saved.
-        loader = copy.copy(loader)
+        loader, state = copy.copy(loader), BaseLoader.state_dict(loader)
+        if state["position"]:  # The copy would go on within this epoch.
+            loader.set_epoch(state["epoch"] + 1)
     if call and call.trainer.state.fn == "fit":
         # Otherwise the number would count validations, which a resumed run has had fewer of.
         loader.set_epoch(call.trainer.current_epoch)
