@@ -111,7 +111,6 @@ def _pad(name: str, rows: Column, pad: Pad, indices: Indices) -> Padded:
             f"{describe(name)} has {rows[0].ndim} dimensions, but `pad` gives {count} lengths"
         )
     lengths = np.array([row.shape[:count] for row in rows], np.int64)
-    lengths[lengths[:, 0] == 0] = 0  # An empty list has no further axes of its own.
     longest = rows[int(lengths[:, 0].argmax())]
     fixed_or_longest = zip(pad.axes, lengths.max(axis=0).tolist(), strict=True)
     sizes = tuple(most if fixed is None else fixed for fixed, most in fixed_or_longest)
