@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from dali_adapters.core import Loader, Pad
 from dali_adapters.core._preview import preview
 from dali_adapters.core.vision import IMAGENET_MEAN, IMAGENET_STD
 
@@ -102,9 +103,81 @@ def test_field_and_limit_choose_what_is_drawn():
         ({"image": IMAGES}, {"field": "photo"}, "no batch of images in field 'photo'"),
         (IMAGES[0], {}, "no batch of images"),
         (IMAGES, {"layout": "CHW"}, "too many channels"),
+        ({"image": IMAGES, "x": LABELS}, {"boxes": "x"}, "'x' holds no boxes"),
+        ({"image": IMAGES}, {"masks": "x"}, "'x' holds no mask"),
         (IMAGES, {"limit": 0}, "must be 1 or more"),
     ],
 )
 def test_what_cannot_be_drawn_says_why(batch, options, message):
     with pytest.raises(ValueError, match=message):
         preview(batch, **options)
+
+
+def changed(batch, images=IMAGES, **options):
+    """For each image, where the sheet differs from that of the images alone."""
+    plain = drawn(images)
+    differs = (drawn(batch, **options)[: len(plain)] != plain).any(axis=2)[6:-6, 6:]
+    return [tile[:, :-6] for tile in np.split(differs, len(images), axis=1)]
+
+
+def outlines(boxes, shape=(100, 120)):
+    pixels = np.zeros(shape, bool)
+    for x0, y0, x1, y1 in boxes:
+        pixels[y0:y1, [x0, x1 - 1]] = pixels[[y0, y1 - 1], x0:x1] = True
+    return pixels
+
+
+BOXES = [[[10, 20, 50, 60], [70, 0, 120, 30]], [], [[0, 0, 5, 100]]]
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"pad": {"t.boxes": None}}, {"pad": {"t.boxes": Pad((3, 4), value=40)}}]
+)
+def test_each_images_boxes_are_outlined_where_they_lie(form):
+    samples = [{"image": i, "t": {"boxes": b}} for i, b in zip(IMAGES, BOXES, strict=True)]
+    [batch] = Loader(samples, batch_size=3, **form)
+    np.testing.assert_array_equal(changed(batch), list(map(outlines, BOXES)))
+    assert not np.any(changed(batch, boxes=False))
+
+
+def test_boxes_grow_with_a_small_image():
+    images = IMAGES[:1, :24, :32]
+    [found] = changed({"image": images, "x": np.array([[[2, 4, 10, 20]]])}, images, boxes="x")
+    np.testing.assert_array_equal(found, outlines([[6, 12, 30, 60]], (72, 96)))
+
+
+def test_each_box_is_named_by_its_own_label():
+    def corners(labels):
+        batch = {"image": IMAGES[:1], "boxes": np.array(BOXES[:1]), "labels": np.array([labels])}
+        tile = drawn(batch, classes=["cat", "dog"])[6:106, 6:126]
+        return tile[20:60, 10:50].tolist(), tile[:30, 70:].tolist()
+
+    cats, cat_and_dog = corners([0, 0]), corners([0, 1])
+    assert cats[0] == cat_and_dog[0]
+    assert cats[1] != cat_and_dog[1]
+
+
+def test_masks_tint_each_class_or_object_in_its_own_colour():
+    gray, classes = np.full((1, 100, 120, 3), 128, np.uint8), np.zeros((1, 100, 120), np.uint8)
+    classes[0, 10:30, 40:], classes[0, 50:, :20], classes[0, 90:, 90:] = 1, 2, 3
+    sheet = drawn({"mask": classes, "image": gray})
+    tile = sheet[6:106, 6:126]
+    colours = [np.unique(tile[classes[0] == value], axis=0).tolist() for value in range(4)]
+    assert colours[0] == [[128] * 3]
+    assert len({tuple(colour) for [colour] in colours}) == 4
+    objects = classes[:, None] == np.arange(1, 4)[:, None, None]
+    for masks in classes[..., None], classes[:, None].astype(np.float32), objects, list(objects):
+        np.testing.assert_array_equal(drawn({"masks": masks, "image": gray}), sheet)
+
+
+def test_padded_masks_lose_their_padding():
+    samples = [{"image": IMAGES[n], "masks": np.ones((n, 100, 120), bool)} for n in range(3)]
+    [batch] = Loader(samples, batch_size=3, pad={"masks": Pad(4, value=True)})
+    assert [tile.mean().round() for tile in changed(batch)] == [0, 1, 1]
+
+
+def test_a_mask_of_another_size_is_reported_and_a_mask_alone_is_an_image():
+    masks = np.ones((3, 50, 60), np.uint8)
+    with pytest.warns(UserWarning, match=r"'mask' is not drawn.*\(50, 60\)"):
+        assert not np.any(changed({"image": IMAGES, "mask": masks}))
+    np.testing.assert_array_equal(drawn({"mask": masks}), drawn(masks))

@@ -1,0 +1,5 @@
+"""Draw a batch, to check it by eye."""
+
+from .sheet import preview
+
+__all__ = ["preview"]
