@@ -1,4 +1,4 @@
-"""Audio clips of varying length, as padded mel spectrograms."""
+"""Audio clips of varying length, batched by length, as padded mel spectrograms."""
 
 import io
 import wave
@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from nvidia.dali import fn, types
 
-from dali_adapters.core import Loader
+from dali_adapters.core import Loader, Pad, buckets
 
 RATE = 16_000
 HOP = 160
 BANDS = 40
+SILENCE = -80
+SECONDS = [0.5, 4, 0.5, 2, 0.75, 0.5, 1.75, 0.5, 2, 0.75]
+"""The length of each clip. Real code would take them from its manifest."""
 
 
 def read(index: int) -> dict[str, Any]:
-    """Make a WAV file whose tone is longer and higher for each index. Real code would open one."""
-    seconds, pitch = (index + 2) / 4, 300 * (index + 1)
+    """Make a WAV file whose tone is higher for each index. Real code would open one."""
+    seconds, pitch = SECONDS[index], 300 * (index + 1)
     tone = np.sin(2 * np.pi * pitch * np.arange(int(seconds * RATE)) / RATE)
     file = io.BytesIO()
     with wave.open(file, "wb") as writer:
@@ -32,11 +35,18 @@ def to_spectrogram(sample: dict[str, Any]) -> dict[str, Any]:
     )
     power = fn.spectrogram(signal, nfft=512, window_length=400, window_step=HOP, layout="tf")
     mel = fn.mel_filter_bank(power, sample_rate=RATE, nfilter=BANDS)
-    return {"mel": fn.to_decibels(mel, cutoff_db=-80), "text": sample["text"]}
+    return {"mel": fn.to_decibels(mel, cutoff_db=SILENCE), "text": sample["text"]}
 
 
 def main() -> None:
-    for batch in Loader(range(6), read=read, graph=to_spectrogram, batch_size=3, pad={"mel": None}):
+    loader = Loader(
+        range(len(SECONDS)),
+        read=read,
+        graph=to_spectrogram,
+        batches=buckets(SECONDS, max_tokens=4),  # Seconds in a batch, with its padding.
+        pad={"mel": Pad(value=SILENCE)},
+    )
+    for batch in loader:
         mel = batch["mel"]
         print("batch", mel.values.shape)
         for text, values, frames in zip(batch["text"], mel.values, mel.lengths, strict=True):

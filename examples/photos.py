@@ -4,13 +4,12 @@ import random
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageDraw
 
-from dali_adapters.core import image_folder, vision
+from dali_adapters.core import Source, image_folder, split, vision
 
 SIZE = 32
 SHAPES = ("cross", "disc", "frame", "triangle")
@@ -30,31 +29,16 @@ def centre(sample: dict[str, Any]) -> dict[str, Any]:
     return {"image": vision.decode(sample["image"], SIZE, **_NORMALISE), "label": sample["label"]}
 
 
-@dataclass(frozen=True)
-class Part:
-    """Some samples of a folder. Anything with a length and indexing is a source."""
-
-    folder: Any
-    indices: list[int]
-
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.folder[self.indices[index]]
-
-
 @contextmanager
-def open_photos(root: str | None = None) -> Iterator[tuple[Part, Part, int]]:
-    """A training source, a validation source with every fifth sample, and the class count.
+def open_photos(root: str | None = None) -> Iterator[tuple[Source[Any], Source[Any], int]]:
+    """A training source, a validation source with a fifth of the samples, and the class count.
 
     Without `root` the pictures are drawn, the same each time, in a folder that is then deleted.
     """
     with tempfile.TemporaryDirectory() as scratch:
         folder = image_folder(root or draw_shapes(Path(scratch)))
-        everything = range(len(folder))
-        training = Part(folder, [index for index in everything if index % 5])
-        yield training, Part(folder, list(everything[::5])), len(folder.classes)
+        training, validation = split(folder, [0.8, 0.2])
+        yield training, validation, len(folder.classes)
 
 
 def draw_shapes(root: Path, each: int = 250) -> Path:

@@ -18,13 +18,15 @@ def test_boxes_follow_their_mirrored_images(capsys):
     assert darkest > 90
 
 
-def test_each_spectrogram_has_its_clips_length_and_pitch(capsys):
-    rows = re.findall(
-        r"([\d.]+) s: (\d+) frames, loudest in band (\d+)", printed_by("audio.py", capsys)
-    )
-    assert [int(frames) for _, frames, _ in rows] == [
-        float(seconds) * 100 + 1 for seconds, *_ in rows
+def test_each_spectrogram_has_its_clips_length_and_pitch_in_batches_by_length(capsys):
+    printed = printed_by("audio.py", capsys)
+    rows = re.findall(r"(\d+) Hz for ([\d.]+) s: (\d+) frames, loudest in band (\d+)", printed)
+    assert [int(frames) for _, _, frames, _ in rows] == [
+        float(seconds) * 100 + 1 for _, seconds, *_ in rows
     ]
-    bands = [int(band) for *_, band in rows]
+    bands = [int(band) for *_, band in sorted(rows, key=lambda row: int(row[0]))]
     assert bands == sorted(set(bands))
-    assert len(bands) == 6
+    assert len(bands) == 10
+    shapes = [tuple(map(int, shape)) for shape in re.findall(r"batch \((\d+), (\d+)", printed)]
+    assert len({count for count, _ in shapes}) > 2
+    assert max(count * (frames - 1) for count, frames in shapes) <= 400
