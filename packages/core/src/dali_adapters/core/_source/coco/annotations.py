@@ -66,7 +66,7 @@ def parse(content: bytes, *, masks: bool) -> Annotations:
     return Annotations(
         classes=[str(category["name"]) for category in categories],
         category_ids=list(labels),
-        names=[str(image["file_name"]) for image in images],
+        names=list(map(_file_name, images)),
         image_ids=np.array(list(image_rows)),
         sizes=np.array([[i.get("width") or 0, i.get("height") or 0] for i in images], np.int64),
         objects=Runs(
@@ -113,6 +113,12 @@ def _of_listed_images(
             stacklevel=4,
         )
     return kept
+
+
+def _file_name(image: dict[str, Any]) -> str:
+    if not isinstance(name := image["file_name"], str) or "\0" in name:
+        raise AnnotationError(f"image {image['id']!r} has the file_name {name!r}, which is no path")
+    return name.replace("\\", "/")
 
 
 def _boxes(objects: Sequence[dict[str, Any]]) -> NDArray[np.float32]:

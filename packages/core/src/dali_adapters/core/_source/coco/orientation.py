@@ -3,24 +3,19 @@
 import io
 import warnings
 
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import IMAGELENGTH, IMAGEWIDTH, TiffImageFile
 
+from ..._images.formats import opened, pixels_of
 from ..._images.headers import jpeg_headers
-from ..._images.pil import check_size
+from ..._images.orientation import FIRST_SIDEWAYS, turned_back
+from ..._images.pil import check_size, orientation_of
 
 Size = tuple[int, int]
 
-_QUARTER_TURNS = range(5, 9)
 _AS_STORED = 1
-_TURNS_BACK = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
+_PNG_METADATA = b"eXIf", b"type exif", b"adobe.xmp"
 
 
 def aligned(data: bytes, annotated: Size, upright: bool | None) -> tuple[bytes, Size]:
@@ -30,7 +25,7 @@ def aligned(data: bytes, annotated: Size, upright: bool | None) -> tuple[bytes, 
     """
     stored, orientation = _header(data)
     check_size(*stored)
-    turned = (stored[1], stored[0]) if orientation in _QUARTER_TURNS else stored
+    turned = (stored[1], stored[0]) if orientation >= FIRST_SIDEWAYS else stored
     if all(annotated) and annotated not in (stored, turned):
         raise ValueError(
             f"the image has {stored[0]} x {stored[1]} pixels, but was annotated at "
@@ -51,35 +46,27 @@ def aligned(data: bytes, annotated: Size, upright: bool | None) -> tuple[bytes, 
 
 
 def _header(data: bytes) -> tuple[Size, int]:
+    """The stored size, and the orientation."""
     [(width, height, orientation)] = jpeg_headers([data]).tolist()
     if orientation:
         return (width, height), orientation
-    image = Image.open(io.BytesIO(data))
+    image = opened(data)
     check_size(*image.size)
-    # Pillow decodes a PNG to look for metadata after its pixels.
-    if image.format == "PNG" and not any(m in data for m in (b"eXIf", b"type exif", b"adobe.xmp")):
-        return image.size, _AS_STORED
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    if image.format == "TIFF":  # Pillow gives its upright size.
-        return (image.tag_v2[256], image.tag_v2[257]), _known(orientation)  # type: ignore[attr-defined]
-    return image.size, _known(orientation)
-
-
-def _known(orientation: object) -> int:
-    return next((n for n in _TURNS_BACK if n == orientation), _AS_STORED)
+    if isinstance(image, TiffImageFile):  # Some versions of Pillow give its upright size.
+        return (image.tag_v2[IMAGEWIDTH], image.tag_v2[IMAGELENGTH]), orientation_of(image)
+    # Pillow would decode a PNG, to look for metadata after its pixels.
+    is_plain = image.format == "PNG" and not any(mark in data for mark in _PNG_METADATA)
+    return image.size, _AS_STORED if is_plain else orientation_of(image)
 
 
 def _as_stored(data: bytes, orientation: int) -> bytes:
     """The stored pixels, in a file that asks for no turn."""
-    image = Image.open(io.BytesIO(data))
-    if segments := getattr(image, "applist", None):  # A JPEG only loses its EXIF and XMP.
-        for content in (content for name, content in segments if name == "APP1"):
-            data = data.replace(
-                b"\xff\xe1" + (len(content) + 2).to_bytes(2, "big") + content, b"", 1
-            )
+    if isinstance(image := opened(data), JpegImageFile):  # It only loses its EXIF and XMP.
+        for content in (content for name, content in image.applist if name == "APP1"):
+            segment = b"\xff\xe1" + (len(content) + 2).to_bytes(2, "big") + content
+            data = data.replace(segment, b"", 1)
         return data
     # There and back, as Pillow turns some formats while it decodes them.
-    stored = ImageOps.exif_transpose(image).transpose(_TURNS_BACK[orientation])
-    file = io.BytesIO()
-    (stored.convert("RGB") if stored.mode == "CMYK" else stored).save(file, "PNG", compress_level=0)
+    pixels, file = turned_back(pixels_of(data, upright=True), orientation), io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG", compress_level=0)
     return file.getvalue()

@@ -3,15 +3,15 @@
 import hashlib
 import os
 import pickle
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from ..._errors import escaped
 from ..combine.combined import Composable
 from ..files.labelled import Files
+from ..files.remote import RemoteFiles, joined
+from ..store.store import RETRIES, Store, located
+from ..store.urls import is_url, shown
 from .annotations import AnnotationError, Annotations, parse
 from .masks import draw_masks, require_pycocotools
 from .orientation import aligned
@@ -51,13 +51,6 @@ class Coco(Composable):
         files = zip(self._files.stamps(indices), indices, strict=True)
         return [f"{file} {index} {self._stamp}" for file, index in files]
 
-    @property
-    def fetches_ahead(self) -> bool:
-        return self._files.fetches_ahead
-
-    def fetch_ahead(self, indices: NDArray[np.int64]) -> Sequence[object]:
-        return self._files.fetch_ahead(indices)
-
     def _origin(self) -> str:
         return f" under {self._files.root!r}"
 
@@ -84,6 +77,8 @@ def coco(
     masks: bool = False,
     *,
     upright: bool | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    retries: int = RETRIES,
 ) -> Coco:
     """The images of a COCO annotation file, in its order, each with its objects.
 
@@ -91,31 +86,34 @@ def coco(
     (positions in the source's `classes`), ``"crowd"``, ``"image_id"`` and ``"path"``.
 
     Args:
-        annotations: The JSON file.
-        root: The folder that its file names start from.
+        annotations: The path or URL of the JSON file.
+        root: The folder or URL that its file names start from.
         masks: Whether to add ``"masks"``, uint8 of shape (objects, height, width).
         upright: Whether photos with an EXIF turn were annotated after that turn, where their
             width and height do not show it. None takes them as stored, and warns.
+        storage_options: What fsspec needs to reach URLs.
+        retries: How often a failed request is made again.
     """
     if masks not in (True, False) or upright not in (True, False, None):
         raise TypeError(f"masks and upright must be True or False, not {masks!r} and {upright!r}")
     if masks:
         require_pycocotools()
-    file = Path(annotations).expanduser().absolute()
-    content = file.read_bytes()
+    file, folder, store = located(annotations), located(root), Store(storage_options, retries)
+    content, title = store.read(file), escaped(shown(file))
     try:
         found = parse(content, masks=masks)
     except AnnotationError as error:
-        raise AnnotationError(f"{file}: {error}") from None
-    if any("\0" in name for name in found.names):
-        raise AnnotationError(f"{file}: a file_name holds a zero byte")
-    names = os.fsencode("\0".join([*found.names, ""]).replace("\\", "/"))
-    files = Files(str(Path(root).expanduser().absolute()), names, labels=None)
+        raise AnnotationError(f"{title}: {error}") from None
+    names = os.fsencode("\0".join([*found.names, ""]))
+    if is_url(folder) or b"://" in names:
+        files: Files = RemoteFiles(folder, names, None, (), store)
+    else:
+        files = Files(folder, names, None)
     # A missing file is a bad sample, found when it is read. If all are missing, root is wrong.
-    probes = range(0, len(files), max(1, len(files) // _PROBES))
-    if not any(Path(files.path_of(index)).is_file() for index in probes):
+    probes = found.names[:: max(1, len(files) // _PROBES)]
+    if not any(store.has(joined(folder, name)) for name in probes):
         raise FileNotFoundError(
-            f"{file} names files that do not exist, such as {files.path_of(0)}; "
+            f"{title} names files that do not exist, such as {escaped(files.path_of(0))}; "
             "`root` must be the folder that its file names start from"
         )
     return Coco(files, found, upright, hashlib.sha256(content).hexdigest()[:32])
