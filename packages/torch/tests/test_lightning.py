@@ -12,9 +12,9 @@ import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.tuner import Tuner
-from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler
 
-from dali_adapters.core import Padded
+from dali_adapters.core import Padded, buckets, mix
 from dali_adapters.torch import DataModule, Loader
 from dali_adapters.torch._trainers import lightning
 
@@ -78,6 +78,16 @@ def stream():
 def sampled():
     sampler = DistributedSampler(range(18), num_replicas=1, rank=0)
     return Loader(range(18), batch_size=4, sampler=sampler, with_info=True)
+
+
+def bucketed():
+    source = mix([range(30), range(30, 34)], [2, 1], length=18)
+    return Loader(source, batches=buckets([2] * 12 + [4] * 6, max_tokens=12), with_info=True)
+
+
+def batch_sampled():
+    sampler = DistributedSampler(range(18), num_replicas=1, rank=0)
+    return Loader(range(18), batches=BatchSampler(sampler, 4, drop_last=False), with_info=True)
 
 
 def plain(make, epochs, limit=None):
@@ -165,6 +175,14 @@ def test_a_run_resumed_from_any_checkpoint_trains_on_what_was_left(tmp_path, whe
         assert rest.trained == whole.trained[step:], f"from step {step}"
         assert rest.epochs == whole.epochs[step:], f"from step {step}"
         assert rest.weight == whole.weight
+
+
+@pytest.mark.parametrize("make", [bucketed, batch_sampled])
+def test_a_run_on_given_batches_resumes_from_any_step(tmp_path, make):
+    whole = fit(make(), callbacks=[checkpoints(tmp_path, "batch")], max_epochs=3)
+    assert whole.trained == plain(make, 3)
+    for step, path in saved(tmp_path)[1:7]:
+        assert fit(make(), resume=path, max_epochs=3).trained == whole.trained[step:]
 
 
 @pytest.mark.parametrize("make", [sized, stream, sampled])

@@ -6,6 +6,7 @@ from ._arrays.numpy import is_numeric
 from ._arrays.registry import get_adapter
 from ._arrays.structure import Structure, describe, map_fields
 from ._collate.handoff import collate
+from ._collate.padding import pads
 from ._dali.deferred import dali_module, pipeline_twin, wait_for_stream
 from ._dali.dropin.iterator import PipelineBatch, PipelineIterator, copy_into
 from ._loader.loader import BaseLoader
@@ -27,6 +28,7 @@ __all__ = [
     "get_adapter",
     "is_numeric",
     "map_fields",
+    "pads",
     "pipeline_twin",
     "rng_caller",
     "wait_for_stream",

@@ -7,7 +7,7 @@ from typing import Any
 
 from jax.sharding import Sharding
 
-from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
+from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter, pads
 
 from ._layout import Layout, check_sharding
 from ._sharded import ShardedAdapter
@@ -35,7 +35,7 @@ class Loader(BaseLoader):
         """JAX's adapter, which places batches by `sharding`."""
         if self.sharding is None:
             return get_adapter("jax")
-        free_form = bool(self.collate) and not (self.graph or self.pad)
+        free_form = bool(self.collate) and not (self.graph or self.pad or self.ragged)
         return ShardedAdapter(self.sharding, self.batch_size, lists=free_form)
 
     def __iter__(self) -> Iterator[Any]:
@@ -43,9 +43,24 @@ class Loader(BaseLoader):
         # What would fail in the last step, and in some processes only, fails now and in all.
         if self.sharding is not None:
             layout = Layout(self.sharding)
+            self._check_fields(layout)
             self._check_processes(layout)
             self._check_rows(layout)
         return super().__iter__()
+
+    def _check_fields(self, layout: Layout) -> None:
+        if self.ragged:
+            name = min(self.ragged)
+            raise ValueError(
+                f'field "{name}" is in `ragged`, but a list of rows cannot be sharded; pass '
+                f'pad={{"{name}": length}} instead'
+            )
+        for name, pad in pads(self.pad).items():
+            if layout.world > 1 and None in pad.axes:
+                raise ValueError(
+                    f'pad["{name}"] is {pad.length}, but every process needs the same shape for a '
+                    "global array; give it a fixed length"
+                )
 
     def _check_processes(self, layout: Layout) -> None:
         share = layout.rank, layout.world
@@ -54,16 +69,15 @@ class Loader(BaseLoader):
                 f"shard is {self.shard}, but under the sharding several processes hold the same "
                 f"rows, which makes this one {share}; leave `shard` out"
             )
-        loose = [name for name, length in (self.pad or {}).items() if length is None]
-        if layout.world > 1 and loose:
+        if layout.world > 1 and self.batches is not None:
             raise ValueError(
-                f'pad["{loose[0]}"] is None, but every process needs the same shape for a global '
-                "array; give it a fixed length"
+                "`batches` may differ in size, but every process needs the same shape for a global "
+                "array; pass `batch_size`, with `sampler` for the order, or leave `sharding` out"
             )
 
     def _check_rows(self, layout: Layout) -> None:
         parts = len(layout.local_blocks)
-        if self.batch_size % parts:
+        if self.batch_size and self.batch_size % parts:
             raise ValueError(
                 f"batch_size is {self.batch_size}, but the sharding splits this process's rows "
                 f"into {parts} equal parts; make it a multiple of {parts}"
@@ -73,7 +87,7 @@ class Loader(BaseLoader):
                 "a skipped sample would leave a batch that the sharding cannot split; with "
                 'max_errors, pass last_batch="pad", which masks its row'
             )
-        if self.last_batch != "partial":
+        if self.last_batch != "partial" or self.batch_size is None:
             return
         length = operator.length_hint(self.source if self.sampler is None else self.sampler, -1)
         ranks = (self.shard or self.adapter().shard())[1]

@@ -20,7 +20,7 @@ class ShardedAdapter(JaxAdapter):
     With `lists`, a list in a batch is a container of fields, not one field of several rows.
     """
 
-    def __init__(self, sharding: Sharding, batch_size: int, *, lists: bool) -> None:
+    def __init__(self, sharding: Sharding, batch_size: int | None, *, lists: bool) -> None:
         self.layout = Layout(sharding)
         self._batch_size = batch_size
         self._lists = lists
@@ -51,15 +51,21 @@ class ShardedAdapter(JaxAdapter):
             try:
                 return self.layout.from_rows(field)
             except ValueError as error:
+                remedy = (
+                    'For a short batch, pass last_batch="pad" or "drop"'
+                    if self._batch_size
+                    else "Pass `batches` whose sizes divide among the devices, or `batch_size`"
+                )
                 raise ValueError(
                     f"{describe(name)} has the shape {field.shape}, which does not suit the "
-                    f'sharding: {error}. For a short batch, pass last_batch="pad" or "drop"'
+                    f"sharding: {error}. {remedy}"
                 ) from error
 
         return super().finish(map_fields(place, batch, lists=self._lists))
 
     def _check_same_everywhere(self, holder: type, name: str, shape: tuple[int, ...]) -> None:
         """Each process infers the global shape by itself, so none may depend on the data."""
+        assert self._batch_size
         wanted = self._shapes.setdefault((holder, name), (self._batch_size, *shape[1:]))
         if shape != wanted:
             raise ValueError(

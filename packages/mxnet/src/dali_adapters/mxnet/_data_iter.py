@@ -21,6 +21,11 @@ class DataIter(mx.io.DataIter):  # type: ignore[misc]
     def __init__(
         self, loader: BaseLoader, data: _Choice, label: _Choice, dtype: DTypeLike | None
     ) -> None:
+        if loader.batch_size is None:
+            raise ValueError(
+                "a Module needs one number of rows, but `batches` may differ in size; pass "
+                "`batch_size`, with `sampler` for the order, or iterate over the loader with Gluon"
+            )
         super().__init__(loader.batch_size)
         self._dtype = None if dtype is None else np.dtype(dtype)
         # A shallow copy shares the loader's position and threads, but can always ask for the mask.
@@ -95,7 +100,7 @@ class DataIter(mx.io.DataIter):  # type: ignore[misc]
         if not isinstance(array, mx.nd.NDArray) or array.shape[:1] != indices.shape:
             raise ValueError(
                 f"{describe(field)} must be one array with a row for each of the {len(indices)} "
-                "samples; if their shapes differ, name it in `pad`"
+                "samples; if their shapes differ, name it in `pad`, and not in `ragged`"
             )
         real = np.flatnonzero(indices >= 0)
         if len(real) < self.batch_size:

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import tensorflow as tf
 
-from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
+from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter, pads
 
 from ._adapter import DatasetOnHost, feeding_a_dataset
 from ._data.elements import Batches, Elements, with_cardinality
@@ -63,7 +63,8 @@ class Loader(BaseLoader):
         declared = _checked_specs(specs or {})
         parts = self._local_replicas(input_context) if input_context else 1
         with tf.init_scope(), feeding_a_dataset():
-            examples = self.peek(max(_PEEKED_BATCHES, -(-_PEEKED_SAMPLES // self.batch_size)))
+            rows = self.batch_size or _PEEKED_SAMPLES
+            examples = self.peek(max(_PEEKED_BATCHES, -(-_PEEKED_SAMPLES // rows)))
             if not examples:
                 raise ValueError(
                     "the loader gives no batch to infer a dataset's spec from; lower batch_size, "
@@ -102,18 +103,20 @@ class Loader(BaseLoader):
 
     def _spec(self, name: str, forms: Sequence[Form], parts: int) -> tf.TypeSpec:
         is_full = self.last_batch == "pad" or (self.last_batch == "drop" and not self.max_errors)
-        is_fixed = is_full and all(form.rows == self.batch_size for form in forms)
-        rows = self.batch_size // parts if is_fixed and self.batch_size % parts == 0 else None
-        follows_longest = any(
-            length is None and f".{name}".endswith(f".{field}.values" if field else ".values")
-            for field, length in (self.pad or {}).items()
-        )
+        size = self.batch_size
+        is_fixed = is_full and all(form.rows == size for form in forms)
+        rows = size // parts if size and is_fixed and size % parts == 0 else None
+        field = name.partition(".")[2] if self.with_info and name.startswith("0") else name
+        if not self.after and field in (self.ragged or ()):
+            return infer_spec(forms, rows=rows, prefer_ragged=True, lengths_vary=True)
+        for field, pad in pads(self.pad).items():
+            if None in pad.axes and f".{name}".endswith(f".{field}.values" if field else ".values"):
+                spec = infer_spec(forms, rows=rows, prefer_ragged=False)
+                return tf.TensorSpec(
+                    [rows, *pad.axes, *spec.shape[1 + len(pad.axes) :]], spec.dtype
+                )
         # What the user's own functions make dense in every batch is meant to be dense.
-        may_be_list = not (follows_longest or self.collate or self.after)
-        spec = infer_spec(forms, rows=rows, prefer_ragged=may_be_list)
-        if follows_longest:
-            return tf.TensorSpec([rows, None, *spec.shape[2:]], spec.dtype)
-        return spec
+        return infer_spec(forms, rows=rows, prefer_ragged=not (self.collate or self.after))
 
     def _length(self) -> int | None:
         try:

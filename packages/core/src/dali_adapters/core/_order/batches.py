@@ -2,9 +2,9 @@
 
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,28 @@ class BatchSampler:
         self.given = given
         self.passes = Passes(given, "`batches` argument")
         self.epochs = EpochSetter(given) or EpochSetter(sampler_of(given))
+
+
+@dataclass
+class _Delivered:
+    """The batches of an epoch so far, on all ranks."""
+
+    batches: int = 0
+    samples: int = 0
+    sizes: set[int] = field(default_factory=set)
+
+    def add(self, sizes: Iterable[int]) -> None:
+        for size in sizes:
+            self.batches, self.samples = self.batches + 1, self.samples + size
+            self.sizes.add(size)
+
+
+class _Piece(NamedTuple):
+    """One rank's samples among a step's batches. With none, it borrows one as filler."""
+
+    batch: int
+    offset: int
+    size: int
 
 
 @dataclass(frozen=True)
@@ -69,43 +91,50 @@ class Batched(Order):
     def _steps(
         self, start: Cursor, batches: Iterator[Sequence[int]], length: int
     ) -> Iterator[Step]:
-        schedule, ranks = self.schedule, self.schedule.takers
-        done, first, sizes_seen = 0, 0, set()
-        for size in map(len, itertools.islice(batches, start.position)):
-            done, first = done + 1, first + size
-            sizes_seen.add(size)
-        if done < start.position:
+        delivered = _Delivered()
+        delivered.add(map(len, itertools.islice(batches, start.position)))
+        if delivered.batches < start.position:
             raise ValueError(
                 f"the state continues after batch {start.position} of epoch {start.epoch}, but "
-                f"this epoch has only {done}; resume with the `batches` that it was saved with"
+                f"this epoch has only {delivered.batches}; resume with the same `batches`"
             )
-        fewest = ranks if schedule.last_batch == "drop" else 1
         ahead: list[Sequence[int]] = []
         while True:
-            ahead.extend(itertools.islice(batches, 2 * ranks - len(ahead)))
-            if len(ahead) < fewest:
-                return
+            ahead.extend(itertools.islice(batches, 2 * self.schedule.takers - len(ahead)))
             sizes = list(map(len, ahead))
-            full = max(*sizes_seen, *sizes, 0)
-            # Filler can only come last among the ranks' rows if all batches but one are full.
-            even = (
-                schedule.even and ranks == schedule.world and {*sizes_seen, *sizes[:-1]} <= {full}
-            )
-            borrows = schedule.last_batch == "partial" and not even
-            taken = _step_batches(sizes, ranks) if borrows else ranks
-            sizes, last = sizes[:taken], len(ahead) - taken < fewest
-            number, offset, count = _pieces(sizes, ranks, split=not even)[schedule.rank % ranks]
-            rows = sizes[0] if even else max(count, 1)
-            sizes_seen.update(sizes[:-1] if last else sizes)
-            if schedule.last_batch == "pad":
-                # The last batch is short if all the others have one size, and that is larger.
-                rows = max({sizes[number], *sizes_seen}) if len(sizes_seen) == 1 else sizes[number]
-            done += len(sizes)
-            share = Share(first + sum(sizes[:number]) + offset, count, rows, done, last)
-            share = share._replace(remainder=sum(sizes) % (full * ranks)) if even else share
-            indices = _checked_indices(ahead[number], length)[offset : offset + max(count, 1)]
-            yield Step(start.epoch, share, schedule.global_position(share), indices)
-            ahead, first = ahead[taken:], first + sum(sizes)
+            if not self._step_count(len(sizes)):
+                return
+            share, piece = self._share(delivered, sizes)
+            indices = _checked_indices(ahead[piece.batch], length)[piece.offset :]
+            position = self.schedule.global_position(share)
+            yield Step(start.epoch, share, position, indices[: max(share.count, 1)])
+            taken = share.end - delivered.batches
+            delivered.add(sizes[:taken])
+            del ahead[:taken]
+
+    def _share(self, delivered: _Delivered, ahead: list[int]) -> tuple[Share, _Piece]:
+        """This rank's part of the next step, given the sizes of up to two steps' batches."""
+        schedule, ranks = self.schedule, self.schedule.takers
+        full = max(*delivered.sizes, *ahead, 0)
+        is_regular = {*delivered.sizes, *ahead[:-1]} <= {full}
+        # Filler can only come last among the ranks' rows if all batches but the last are full.
+        even = schedule.even and ranks == schedule.world and is_regular
+        borrows = schedule.last_batch == "partial" and not even
+        sizes = ahead[: _step_batches(ahead, ranks) if borrows else ranks]
+        piece = _pieces(sizes, ranks, split=not even)[schedule.rank % ranks]
+        if schedule.last_batch == "pad":
+            rows = full if is_regular else sizes[piece.batch]
+        else:
+            rows = sizes[0] if even else max(piece.size, 1)
+        share = Share(
+            first=delivered.samples + sum(sizes[: piece.batch]) + piece.offset,
+            count=piece.size,
+            rows=rows,
+            end=delivered.batches + len(sizes),
+            last=not self._step_count(len(ahead) - len(sizes)),
+            remainder=sum(sizes) % (full * ranks) if even else 0,
+        )
+        return share, piece
 
 
 def _step_batches(sizes: list[int], ranks: int) -> int:
@@ -117,8 +146,8 @@ def _step_batches(sizes: list[int], ranks: int) -> int:
     return ranks
 
 
-def _pieces(sizes: list[int], ranks: int, *, split: bool) -> list[tuple[int, int, int]]:
-    """For each rank, a batch, and the offset and size of its piece. An empty one needs filler."""
+def _pieces(sizes: list[int], ranks: int, *, split: bool) -> list[_Piece]:
+    """A piece for each rank. The batch whose pieces are largest is the next to be cut."""
     cuts = [1] * len(sizes)
     largest = sorted((-float(size), number) for number, size in enumerate(sizes))
     for _ in range(min(ranks, sum(sizes)) - len(sizes) if split else 0):
@@ -128,8 +157,8 @@ def _pieces(sizes: list[int], ranks: int, *, split: bool) -> list[tuple[int, int
     pieces = []
     for number, (size, count) in enumerate(zip(sizes, cuts, strict=True)):
         bounds = [-(-size * cut // count) for cut in range(count + 1)]
-        pieces += [(number, start, stop - start) for start, stop in itertools.pairwise(bounds)]
-    return pieces + [(len(sizes) - 1, sizes[-1] - 1, 0)] * (ranks - len(pieces))
+        pieces += [_Piece(number, at, stop - at) for at, stop in itertools.pairwise(bounds)]
+    return pieces + [_Piece(len(sizes) - 1, sizes[-1] - 1, 0)] * (ranks - len(pieces))
 
 
 def _checked_batch(batch: Any) -> Sequence[int]:

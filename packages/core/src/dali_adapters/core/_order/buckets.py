@@ -37,7 +37,9 @@ class Buckets:
         self._seed = seed
         self._facts = {
             "batches": "buckets",
-            "bucket lengths (as a hash)": hashlib.sha256(lengths.astype("<f8")).hexdigest()[:16],
+            "bucket lengths (as a hash)": hashlib.sha256(lengths.astype("<f8").data).hexdigest()[
+                :16
+            ],
             "max_tokens": max_tokens,
             "max_samples": max_samples,
             "bucket seed": seed,

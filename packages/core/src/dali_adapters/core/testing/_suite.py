@@ -126,8 +126,9 @@ class AdapterSuite:
     def test_rows_of_different_shapes_are_a_list_of_arrays(self) -> None:
         boxes = [np.full((count, 4), count, np.float32) for count in (2, 0, 3)]
         [batch] = self._batches(boxes, batch_size=3)
-        assert type(batch) is list
-        for found, wanted in zip(batch, boxes, strict=True):
+        [declared] = self._batches(boxes[2:] * 2, batches=[[0, 1]], ragged=[""])
+        assert type(batch) is type(declared) is list
+        for found, wanted in zip(batch + declared, boxes + boxes[2:] * 2, strict=True):
             np.testing.assert_array_equal(self._values(found), wanted, strict=True)
 
     def test_pad_gives_zero_filled_values_and_lengths(self) -> None:

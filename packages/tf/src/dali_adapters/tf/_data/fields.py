@@ -52,11 +52,13 @@ def form_of(values: Values) -> Form:
     return Form(values.dtype, len(values) if values.ndim else None, {values.shape[1:]})
 
 
-def infer_spec(forms: Sequence[Form], *, rows: int | None, prefer_ragged: bool) -> tf.TypeSpec:
+def infer_spec(
+    forms: Sequence[Form], *, rows: int | None, prefer_ragged: bool, lengths_vary: bool = False
+) -> tf.TypeSpec:
     """The narrowest spec for all `forms`, with `rows` as the size of the batch.
 
     Rows that differ within a batch are ragged. With `prefer_ragged`, so are those that differ
-    only from one batch to the next.
+    only from one batch to the next. `lengths_vary` declares that their first axis does.
     """
     # An empty list has no type or trailing shape of its own.
     typed = [form for form in forms if any(shape[:1] != (0,) for shape in form.shapes)] or forms
@@ -68,8 +70,8 @@ def infer_spec(forms: Sequence[Form], *, rows: int | None, prefer_ragged: bool) 
     if len(set(map(len, full))) > 1:
         return tf.TensorSpec(None, dtype)
     sizes = [set(axis) for axis in zip(*full, strict=True)]
-    if sizes and full != shapes:
-        sizes[0].add(0)
+    if sizes and (lengths_vary or full != shapes):
+        sizes[0] |= {0, 1}
     dims = [axis.pop() if len(axis) == 1 else None for axis in sizes]
     if None in dims and (prefer_ragged or any(len(form.shapes) > 1 for form in forms)):
         ragged_rank = len(dims) - dims[::-1].index(None)

@@ -45,7 +45,7 @@ def split(source: Any, fractions: Iterable[float], seed: int = 0) -> list[Combin
     [part] = checked_parts([source])
     shares, seed = _shares("fractions", fractions), integer("seed", seed)
     are_counts = sum(shares) == part.length and all(share.denominator == 1 for share in shares)
-    if not are_counts and abs(sum(shares) - 1) > _FRACTIONS_TOLERANCE:
+    if not are_counts and abs(float(sum(shares)) - 1) > _FRACTIONS_TOLERANCE:
         raise ValueError(
             f"fractions add up to {float(sum(shares)):.10g}; they must add up to 1, or be numbers "
             f"of samples that add up to {part.length}"
