@@ -32,6 +32,8 @@ class Ready(NamedTuple):
     """Each row's index in the source, or `FILLER`."""
 
     skipped: Sequence[Skipped] = ()
+    earlier: Sequence["Ready"] = ()
+    """Filler for steps before this one, at which no good sample was at hand."""
 
 
 class Layout(NamedTuple):

@@ -24,7 +24,9 @@ class Epochs:
             # A loader that is used for one pass should not read anything twice.
             engine.begin(start, overlap=setup.overlap and self._any_finished)
             while (ready := engine.take()) and not ready.step.share.last:
-                yield ready
+                yield from (*ready.earlier, ready)
+            if ready:
+                yield from ready.earlier
         except BaseException:
             engine.close()
             raise

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Recovery:
     assembler: Assembler
     _last_good: tuple[int, Samples] | None = None
     _graph_failures: int = 0
+    _owed: list[tuple[Step, Bad]] = field(default_factory=list)
 
     def restart(self, step: Step, samples: Samples, bad: Bad) -> Assembly | None:
         """Start on the other rows, if there are any and the bad ones may be skipped."""
@@ -71,8 +72,22 @@ class Recovery:
         skipped = self.skipped(step, bad)
         # A rank that left a batch out would fall out of step with the others.
         if self.setup.order.schedule.world > 1 and len(skipped) <= self.setup.max_errors:
-            return self._filler(step, bad)._replace(step=step, skipped=skipped)
+            if filler := self._filler(step):
+                return self.after_owed(filler._replace(skipped=skipped))
+            if step.share.last or isinstance(self.setup.source, Indexed):
+                raise self._nothing_works(step, bad)
+            self._owed.append((step._replace(items=(), spares=()), bad))
         return Ready(step, None, step.indices[:0], skipped)
+
+    def after_owed(self, ready: Ready) -> Ready:
+        """`ready`, behind filler for the earlier steps of a stream that had no good sample yet."""
+        fillers = []
+        for step, bad in self._owed:
+            if (filler := self._filler(step)) is None:
+                raise self._nothing_works(step, bad)
+            fillers.append(filler)
+        self._owed.clear()
+        return ready._replace(earlier=fillers) if fillers else ready
 
     def skipped(self, step: Step, bad: Bad) -> list[Skipped]:
         """The report on `bad`. Filler that fails is another rank's sample, and reported there."""
@@ -102,7 +117,7 @@ class Recovery:
         failed = {int(step.indices[row]) for row in found}
         others = (
             index
-            for index, spare in self._read(step, _spread(self.setup.source, step))
+            for index, spare in self._read(step, _spread(self.setup.source, step, _WITNESSES))
             for _ in self._failing_alone(step._replace(indices=np.array([index])), spare, {})
         )
         neighbours = (int(step.indices[row]) for row, _ in itertools.islice(rest, _WITNESSES))
@@ -112,26 +127,28 @@ class Recovery:
         if len(failed) > 1 and not graph.has_worked:
             raise code_error(self._describe(step, *next(iter(found.items()))), len(failed))
 
-    def _filler(self, step: Step, bad: Bad) -> Ready:
+    def _filler(self, step: Step) -> Ready | None:
         """A batch of filler alone, made from any sample that works."""
         rows = step.share.rows if self.setup.order.schedule.last_batch == "pad" else 1
         empty = step._replace(share=step.share._replace(count=0, rows=rows))
         for index, spare in self._spares(step):
             try:
                 assembly = self.assembler.start(empty._replace(indices=np.array([index])), spare)
-                return self.assembler.finish(assembly)
+                ready = self.assembler.finish(assembly)
             except GraphFailure:
                 continue
+            self._last_good = index, spare
+            return ready._replace(step=step)
+        return None
+
+    def _nothing_works(self, step: Step, bad: Bad) -> Exception:
         remedy = "No other sample worked either, so none is skipped."
-        raise sample_error(self._describe(step, *next(iter(bad.items()))), remedy)
+        return sample_error(self._describe(step, *next(iter(bad.items()))), remedy)
 
     def _spares(self, step: Step) -> Iterator[tuple[int, Samples]]:
         if self._last_good:
             yield self._last_good
-        source, entries = self.setup.source, step.spares
-        if isinstance(source, Indexed):
-            entries = [(index, None) for index in range(min(source.length(), _MOST_SPARES))]
-        yield from self._read(step, entries)
+        yield from self._read(step, _spread(self.setup.source, step, _MOST_SPARES))
 
     def _read(self, step: Step, entries: Entries) -> Iterator[tuple[int, Samples]]:
         """Each of these samples that can be read, by itself."""
@@ -147,8 +164,8 @@ class Recovery:
         return Skipped(index, path, failure.error)
 
 
-def _spread(source: Indexed | Stream, step: Step) -> Entries:
+def _spread(source: Indexed | Stream, step: Step, count: int) -> Entries:
     if not isinstance(source, Indexed):
-        return step.spares[:_WITNESSES]
-    indices = np.unique(np.linspace(0, source.length() - 1, _WITNESSES, dtype=np.int64))
+        return step.spares[:count]
+    indices = np.unique(np.linspace(0, source.length() - 1, count, dtype=np.int64))
     return [(index, None) for index in indices.tolist()]

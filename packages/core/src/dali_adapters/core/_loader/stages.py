@@ -74,6 +74,7 @@ class Stages:
             else:
                 if self.assembler.setup.order.schedule.world > 1:
                     self.recovery.remember(step, samples, bad)
+                    ready = self.recovery.after_owed(ready)
                 return ready._replace(skipped=self.recovery.skipped(step, bad)) if bad else ready
             bad = bad | self.recovery.blame(step, samples, bad, error)
             assembly = self.recovery.restart(step, samples, bad)

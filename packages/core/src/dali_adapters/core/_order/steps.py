@@ -1,6 +1,7 @@
 """One rank's steps through one epoch."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -66,11 +67,14 @@ def streamed_steps(
 ) -> Iterator[Step]:
     """Steps through an order that must be walked, and whose end shows only when it comes."""
     position = start.position
-    if (found := sum(1 for _ in itertools.islice(entries, position))) < position:
+    passed = deque(enumerate(itertools.islice(entries, position), 1), schedule.horizon)
+    if (found := passed[-1][0] if passed else 0) < position:
         raise ValueError(
             f"the state continues after sample {position} of epoch {start.epoch}, but this epoch "
             f"has only {found}; resume with the stream or sampler that the state was saved with"
         )
+    behind = [entry for _, entry in passed]  # In case all that is left is bad.
+    passed.clear()
     ahead: list[Entry] = []
     failure: Exception | None = None
     while True:
@@ -89,6 +93,6 @@ def streamed_steps(
         step = Step(
             start.epoch, share, schedule.global_position(share), np.array(indices, np.int64)
         )
-        yield step._replace(items=items, spares=ahead) if with_items else step
-        ahead = ahead[share.end - position :]
+        yield step._replace(items=items, spares=ahead + behind) if with_items else step
+        ahead, behind = ahead[share.end - position :], []
         position = share.end
