@@ -4,13 +4,16 @@ import io
 import tarfile
 import threading
 import time
+from functools import partial
 
 import datasets
 import pytest
+import tokenizers
 import torch
 import webdataset
 from datasets.distributed import split_dataset_by_node
 from torch.utils.data import (
+    ChainDataset,
     ConcatDataset,
     DataLoader,
     Dataset,
@@ -18,6 +21,7 @@ from torch.utils.data import (
     Subset,
     TensorDataset,
 )
+from transformers import PreTrainedTokenizerFast
 
 from dali_adapters.torch import Loader
 
@@ -127,3 +131,30 @@ def test_a_shuffled_hugging_face_stream_has_a_new_order_in_each_epoch():
     epochs = [tuple(flat(loader)) for _ in range(3)]
     assert len(set(epochs)) == 3
     assert all(sorted(epoch) == list(range(40)) for epoch in epochs)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda x: lambda: x, lambda x: ChainDataset([x]), lambda x: DataLoader(x, batch_size=None)],
+    ids=["function", "chain", "data loader"],
+)
+def test_a_wrapped_stream_is_told_each_epoch_too(wrap):
+    loader = Loader(wrap(numbers().shuffle(seed=0)), read=lambda row: row["n"], batch_size=4)
+    assert len({tuple(flat(loader)) for _ in range(3)}) == 3
+
+
+def test_a_chain_of_split_streams_is_not_sharded_again(on_two_ranks):
+    def make(rank):
+        chain = ChainDataset([split_dataset_by_node(numbers(), rank, 2)] * 2)
+        return Loader(chain, read=lambda row: row["n"], batch_size=4)
+
+    assert on_two_ranks(make) == sorted([*range(40)] * 2)
+
+
+def test_a_fast_tokenizers_encoding_arrives_with_its_words():
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"a": 0, "b": 1, "-": 2}, "-"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, pad_token="-")
+    collate = partial(tokenizer, padding=True, return_tensors="pt")
+    [batch] = Loader(["a b", "b"], collate=collate, batch_size=2)
+    assert (batch.input_ids.tolist(), batch.word_ids(1)) == ([[0, 1], [1, 2]], [0, None])

@@ -148,3 +148,8 @@ def test_a_subclass_keeps_the_signature_and_may_take_those_names():
 
     assert "batch_size" in inspect.signature(Plain).parameters
     assert Ported(range(4), num_workers=3).workers == 3
+
+
+def test_a_batch_size_by_position_is_answered_with_its_name():
+    with pytest.raises(TypeError, match="only its source by position.*batch_size="):
+        Loader(range(4), 2)

@@ -2,8 +2,10 @@ import errno
 import gc
 import logging
 import pickle
+import sqlite3
 import traceback
 import weakref
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -164,3 +166,44 @@ def test_control_codes_in_a_path_are_escaped_in_errors_and_in_the_log(caplog):
     assert (str(caught.value).startswith(said), caught.value.path) == (True, str(paths[0]))
     list(Loader(paths, read=read, batch_size=2, max_errors=1))
     assert caplog.messages == [f"skipped: {said}"]
+
+
+def test_a_first_batch_that_fails_whole_is_blamed_on_the_code():
+    with closing(sqlite3.connect(":memory:")) as database:
+
+        def read(index):
+            return database.execute("select ?", [index]).fetchone()[0]
+
+        with pytest.raises(SampleError, match=r"(?s)fault in the code.*workers=0"):
+            list(Loader(range(4), read=read, batch_size=4))
+        assert len(list(Loader(range(4), read=read, batch_size=4, workers=0))) == 1
+    with pytest.raises(SampleError, match="Mend or remove the sample"):
+        list(Loader(range(4), read=failing(0), batch_size=4))
+
+
+@pytest.mark.filterwarnings("ignore:there are too few")
+@pytest.mark.parametrize("policy", ["partial", "pad"])
+@pytest.mark.parametrize("bad", [range(6), range(40), [*range(50), *range(52, 100)]], ids=len)
+@pytest.mark.parametrize("batch_size", [1, 2, 7])
+def test_ranks_of_a_stream_stay_in_step_however_many_of_its_first_samples_are_bad(
+    policy, bad, batch_size
+):
+    options = {"batch_size": batch_size, "last_batch": policy, "max_errors": 50, "with_info": True}
+    arrived, states = [], []
+    for rank in range(2):
+        loader = Loader(lambda: iter(range(100)), read=failing(*bad), shard=(rank, 2), **options)
+        states.append([])
+        for batch, info in loader:
+            arrived += batch[info.mask].tolist()
+            states[-1].append(loader.state_dict())
+    assert sorted(arrived) == sorted(set(range(100)) - set(bad))
+    assert states[0] == states[1]
+
+
+@pytest.mark.filterwarnings("ignore:there are too few")
+def test_a_rank_finds_filler_beyond_a_long_run_of_bad_samples():
+    options = {"batch_size": 100, "shard": (0, 2), "max_errors": 1000}
+    assert len(list(Loader(range(2000), read=failing(*range(1200)), **options))) == 10
+    resumed = Loader(lambda: iter(range(404)), read=failing(*range(400, 404)), **options)
+    resumed.load_state_dict({**resumed.state_dict(), "position": 400})
+    assert len(list(resumed)) == 1

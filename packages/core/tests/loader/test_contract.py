@@ -261,6 +261,7 @@ class EpochalStream:
         (Epochal, {"overlap_epochs": True}),
         (Epochal, {"processes": True}),
         (EpochalStream, {}),
+        (lambda: lambda: EpochalStream(), {}),
     ],
 )
 def test_a_source_is_told_each_epoch(kind, options):
@@ -328,6 +329,8 @@ def test_a_share_that_contradicts_shard_is_refused():
         list(Loader(Strided(1), batch_size=4, shard=(0, 4)))
     with pytest.raises(ValueError, match="returned a Strided that shards itself"):
         list(Loader(lambda: Strided(1), batch_size=4, shard=(1, 2)))
+    with pytest.raises(ValueError, match="returned a Strided that shards itself"):
+        list(Loader(range(12), sampler=lambda: Strided(1), batch_size=4, shard=(1, 2)))
 
 
 class Unknown:

@@ -27,3 +27,10 @@ def test_showing_a_loader_uses_nothing_up():
     loader = Loader(iter(range(4)), batch_size=4, last_batch="pad")
     assert repr(loader) == "<Loader: batches from <range_iterator>, batch_size=4, last_batch='pad'>"
     assert [batch.tolist() for batch in loader] == [[0, 1, 2, 3]]
+
+
+def test_showing_a_loader_does_not_call_its_sampler_function():
+    orders = iter([[1, 0], [0, 1]])
+    loader = Loader(range(2), batch_size=2, sampler=lambda: next(orders))
+    assert repr(loader) == "<Loader: batches from range(0, 2), batch_size=2, sampler=<lambda>>"
+    assert next(iter(loader)).tolist() == [1, 0]

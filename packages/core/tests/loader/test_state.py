@@ -126,6 +126,14 @@ def test_a_copy_goes_on_with_the_batch_that_would_have_come_next(clone, taken):
     assert [batch.tolist() for batch in twin] == [batch.tolist() for batch in loader]
 
 
+def test_a_copy_that_would_lose_what_was_read_from_an_iterator_is_refused():
+    loader = Loader(iter(range(100)), batch_size=2)
+    assert len(list(copy.deepcopy(loader))) == 50
+    next(iter(loader))
+    with pytest.raises(TypeError, match="range_iterator, so a copy would lose samples"):
+        copy.deepcopy(loader)
+
+
 def test_a_loader_of_dataclasses_unpickles_in_another_process(run_script, tmp_path):
     program = f"""
         import dataclasses, pathlib, pickle

@@ -1,7 +1,9 @@
 """How a loader shows itself, as in a notebook."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 
 from .._source.contract import BaseSource
 from .._source.passes import known_length
@@ -13,10 +15,11 @@ _LONGEST = 80
 
 def loader_repr(settings: Settings, length: Callable[[], int]) -> str:
     """The loader's length, its source, and the settings that are not defaults."""
-    try:
-        batches = f"{length():,} batches"
-    except Exception:  # It is unknown; or iterating will tell what is wrong.
-        batches = "batches"
+    batches = "batches"
+    # To count would call the user's function, which might then give another order.
+    if not any(map(inspect.isroutine, (settings.sampler, settings.batches))):
+        with suppress(Exception):  # It is unknown; or iterating will tell what is wrong.
+            batches = f"{length():,} batches"
     chosen = ", ".join(
         f"{field.name}={_brief(value)}"
         for field in dataclasses.fields(settings)

@@ -25,7 +25,7 @@ class ErrorBudget:
         """Whether the step has a batch. Lists its bad samples; raises if they are too many."""
         for bad in ready.skipped:
             if len(self.skipped) == self._max_errors:
-                raise sample_error(bad, self._remedy())
+                raise sample_error(bad, self._remedy(ready))
             with_traceback_text(bad.error, traceback_text(bad.error))
             self.skipped.append(bad)
             if not self._quiet:
@@ -46,7 +46,14 @@ class ErrorBudget:
             )
             raise sample_error(self.skipped[0], remedy)
 
-    def _remedy(self) -> str:
+    def _remedy(self, ready: Ready) -> str:
+        all_failed = not self._any_good and 1 < len(ready.skipped) == ready.step.share.count
+        if all_failed and not self._max_errors:
+            return (
+                f"All {len(ready.skipped)} samples of the first batch have failed, so look for the "
+                "fault in the code, or in what they have in common. Code that must stay on one "
+                "thread, as with sqlite3, needs workers=0; max_errors=n skips up to n bad samples."
+            )
         if not self._max_errors:
             return "Mend or remove the sample, or pass max_errors=n to skip up to n in an epoch."
         return (

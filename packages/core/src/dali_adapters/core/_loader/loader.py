@@ -15,6 +15,7 @@ from .._errors import Skipped
 from .._order.contract import Order
 from .._order.state import Cursor, load_state, save_state
 from .._read.randomness import UserFunction
+from .._source.passes import is_one_shot
 from .._stats import Stats, Timers
 from .delivery import Delivery
 from .device import choose_gpu
@@ -134,6 +135,12 @@ class BaseLoader(Settings):
         return loader_repr(self, self.__len__)
 
     def __getstate__(self) -> tuple[dict[str, Any], Cursor, Cursor]:
+        for walked in (self.source, self.sampler, self.batches):
+            if is_one_shot(walked) and self._runtime.components.timers.samples:
+                raise TypeError(
+                    f"this loader has read ahead in a {type(walked).__name__}, so a copy would "
+                    "lose samples; give it a function that returns a new iterator for each epoch"
+                )
         settings = {name: value for name, value in vars(self).items() if name != "_runtime"}
         return settings, *self._runtime.progress.for_copy()
 

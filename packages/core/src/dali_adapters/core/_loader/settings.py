@@ -99,8 +99,8 @@ class Settings:
     debug: bool = False
     """Whether to run `graph` at every step, on the caller's thread, with values to look at."""
 
-    def __new__(cls: type[_Settings], *_: object, **given: object) -> _Settings:
-        refuse_foreign_names(cls, given)
+    def __new__(cls: type[_Settings], *placed: object, **named: object) -> _Settings:
+        refuse_foreign_names(cls, len(placed), named)
         return super().__new__(cls)
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection
+from inspect import Parameter
 
 _INSTEAD = {
     # torch's DataLoader
@@ -33,13 +34,19 @@ _INSTEAD = {
 }
 
 
-def refuse_foreign_names(kind: type, names: Collection[str]) -> None:
+def refuse_foreign_names(kind: type, positional: int, names: Collection[str]) -> None:
     """Say what to pass instead of each such argument, unless the class `kind` takes it."""
-    if not _INSTEAD.keys() & names:
+    if positional < 2 and not _INSTEAD.keys() & names:
         return
     taken = inspect.signature(inspect.getattr_static(kind, "__init__")).parameters
-    if any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+    kinds = [each.kind for each in taken.values()]
+    if Parameter.VAR_KEYWORD in kinds or Parameter.VAR_POSITIONAL in kinds:
         return
+    by_position = [name for name, each in taken.items() if each.kind is not each.KEYWORD_ONLY]
+    if positional > 1 and by_position == ["self", "source"]:
+        raise TypeError(
+            f"{kind.__name__} takes only its source by position; name the rest, as batch_size=32"
+        )
     if foreign := [name for name in names if name in _INSTEAD and name not in taken]:
         lines = (f"{kind.__name__} has no argument {name}; {_INSTEAD[name]}" for name in foreign)
         raise TypeError("\n".join(lines))

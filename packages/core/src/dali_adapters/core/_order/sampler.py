@@ -32,7 +32,7 @@ class Sampled(Order):
 
     def steps(self, start: Cursor) -> Iterator[Step]:
         self.sampler.epochs.announce(start.epoch)
-        made = self.sampler.passes.iterable(start.epoch)
+        made = self.sampler.passes.begin(start.epoch, divided=self.schedule.takers > 1)
         count, length = known_length(made), self.source.length()
         indices = self.sampler.passes.open(made)
         # Samplers seed themselves from a global generator when first advanced. That must happen

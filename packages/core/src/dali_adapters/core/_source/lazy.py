@@ -5,6 +5,7 @@ import itertools
 import tarfile
 from collections.abc import Iterator
 from dataclasses import is_dataclass
+from functools import lru_cache
 from typing import Any
 
 from PIL import Image, ImageFile
@@ -35,6 +36,16 @@ def top_leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
             yield from top_leaves(entry, depth - 1)
 
 
+def holds_shared_file(item: Any) -> bool:
+    """Whether `shares_a_file` is true of any of the `top_leaves`. Every item comes through here."""
+    kind: type = type(item)
+    entries = item.values() if kind is dict else item if kind is tuple else (item,)
+    for entry in entries:
+        if not _is_inert(type(entry)):
+            return any(map(shares_a_file, top_leaves(item)))
+    return False
+
+
 def shares_a_file(value: object) -> bool:
     """Whether `value` depends on a position in a file that other items may move."""
     if isinstance(value, ImageFile.ImageFile):
@@ -52,6 +63,12 @@ def independent(value: Any) -> Any:
         vars(member)["name"] = value.name
         return member
     return value
+
+
+@lru_cache(maxsize=256)
+def _is_inert(kind: type) -> bool:
+    suspects = tuple, list, dict, ImageFile.ImageFile, tarfile.ExFileObject
+    return not (issubclass(kind, suspects) or is_dataclass(kind))
 
 
 def _reopened(image: Image.Image) -> Image.Image | None:

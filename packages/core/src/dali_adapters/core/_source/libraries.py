@@ -5,13 +5,13 @@ Thread safety is known of exact classes only, as a subclass may do anything.
 
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._arrays.host import is_array_type
-from .lazy import shares_a_file, top_leaves
+from .lazy import holds_shared_file
 
 _CONTAINERS = (list, tuple, range, dict, np.ndarray, np.memmap)
 _SAFE = {("torch", "TensorDataset"), ("h5py", "Dataset"), ("zarr", "Array")}
@@ -22,7 +22,7 @@ def is_known_safe(source: Any) -> bool:
     """Whether indexing `source` changes nothing and runs none of the user's code."""
     kind: type = type(source)
     name = _name(kind)
-    if kind in (list, tuple) and any(map(shares_a_file, top_leaves(source[:1]))):
+    if kind in (list, tuple) and holds_shared_file(source[:1]):
         return False
     if name == ("datasets", "Dataset"):
         return bool(source.format["type"] != "custom")
@@ -33,14 +33,18 @@ def is_known_safe(source: Any) -> bool:
 
 
 def wrapped_by(source: Any) -> Sequence[Any]:
-    """The data sets inside one of torch's wrappers."""
+    """The data sets and samplers inside one of torch's wrappers."""
     name = _name(type(source))
     if name == ("torch", "Subset"):
         return [source.dataset]
-    if name in (("torch", "ConcatDataset"), ("torch", "StackDataset")):
+    if name in (("torch", "ConcatDataset"), ("torch", "StackDataset"), ("torch", "ChainDataset")):
         parts = source.datasets
+        if isinstance(parts, Iterator):  # A chain may be given a generator, which we must not use.
+            return ()
         return list(parts.values() if isinstance(parts, dict) else parts)
-    return ()
+    if name == ("torch", "DataLoader"):
+        return [source.dataset, source.sampler, source.batch_sampler]
+    return () if (inner := sampler_of(source)) is None else [inner]
 
 
 def sampler_of(batches: Any) -> Any:
@@ -55,6 +59,9 @@ def own_shard(given: Any) -> tuple[int, int] | None:
     if ("torch", "DataLoader") in names:
         inside = given.batch_sampler, given.sampler, given.dataset
         return next(filter(None, map(own_shard, inside)), None)
+    if _name(type(given)) == ("torch", "ChainDataset"):
+        shards = set(map(own_shard, wrapped_by(given)))
+        return shards.pop() if len(shards) == 1 else None
     if (inner := sampler_of(given)) is not None and (shard := own_shard(inner)):
         return shard
     if ("datasets", "IterableDataset") in names:

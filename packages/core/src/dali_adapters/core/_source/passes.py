@@ -5,6 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .epochs import EpochSetter
+from .libraries import own_shard
+
 _END = object()
 
 
@@ -52,6 +55,21 @@ class Passes:
         iterable: Iterable[Any] = made
         return iterable
 
+    def begin(self, epoch: int, *, divided: bool) -> Iterable[Any]:
+        """The same, for the epoch that starts now. `divided` says that ranks will share it out."""
+        made = self.iterable(epoch)
+        if made is self._given:
+            return made
+        if divided and own_shard(made):
+            raise ValueError(
+                f"the {self._role} function returned a {type(made).__name__} that shards itself, "
+                "so samples would be lost by sharding it again; pass that in place of the "
+                "function, or add shard=(0, 1)"
+            )
+        if not _takes_epoch(self._given):
+            EpochSetter(made).announce(epoch)
+        return made
+
     def open(self, iterable: Iterable[Any]) -> Iterator[Any]:
         """Start a pass over what `iterable` returned."""
         again = iterable is self._used
@@ -96,6 +114,11 @@ class Passes:
 def is_iterable(value: Any) -> bool:
     """Whether `iter` works on `value`, without calling it."""
     return isinstance(value, Iterable) or hasattr(type(value), "__getitem__")
+
+
+def is_one_shot(value: object) -> bool:
+    """Whether `value` is one of Python's own iterators, none of which starts over."""
+    return isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools")
 
 
 def known_length(value: Any) -> int | None:

@@ -22,7 +22,7 @@ from .._arrays.copies import (
 )
 from .._arrays.host import is_array_type, to_numpy
 from .._arrays.structure import StructureError
-from .lazy import independent, shares_a_file, top_leaves
+from .lazy import holds_shared_file, independent, shares_a_file, top_leaves
 
 # Larger arrays are taken for tables that all items refer to, and are never copied to find out.
 _LARGEST_BUFFER = 64 << 20
@@ -85,9 +85,7 @@ class IndexedItems:
                 return kept
         if self._refills:
             return rebuilt(item, _copy_of_field)
-        if type(item) not in IMMUTABLE and any(map(shares_a_file, top_leaves(item))):
-            return rebuilt(item, _without_shared_file)
-        return item
+        return rebuilt(item, _without_shared_file) if holds_shared_file(item) else item
 
 
 def _without_shared_file(value: Any) -> Any:

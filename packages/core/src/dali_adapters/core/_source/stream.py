@@ -7,7 +7,6 @@ from typing import Any
 from .._arrays.structure import StructureError
 from .._errors import Skipped, sample_error
 from .epochs import EpochSetter
-from .libraries import own_shard
 from .passes import PassError, Passes, known_length
 from .reuse import StreamItems
 
@@ -30,13 +29,7 @@ class Stream:
 
     def entries(self, epoch: int, *, divided: bool) -> Iterator[tuple[int, Any]]:
         """Each item of `epoch` with its place. `divided` says that ranks will share them out."""
-        made = self._passes.iterable(epoch)
-        if divided and made is not self.given and own_shard(made):
-            raise ValueError(
-                f"the source function returned a {type(made).__name__} that shards itself, so "
-                "samples would be lost by sharding it again; pass that as the source, or add "
-                "shard=(0, 1)"
-            )
+        made = self._passes.begin(epoch, divided=divided)
         return self._numbered(self._passes.open(made), self.length())
 
     def path_of(self, index: int, epoch: int) -> None:
