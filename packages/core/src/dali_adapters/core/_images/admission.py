@@ -52,11 +52,11 @@ def admit(leaves: Sequence[object], upright: bool) -> Admitted:
 
 
 def needs_decoding(leaves: Sequence[object]) -> bool:
-    """Whether `admit` is likely to be slow, to judge by a few leaves."""
-    return not all(
-        type(leaf) is Shrunk or (type(leaf) is bytes and leaf.startswith(b"\xff\xd8"))
-        for leaf in leaves[::16]
-    )
+    """Whether `admit` would have to decode or convert any of these."""
+    kinds = set(map(type, leaves))
+    if kinds == {bytes}:
+        return not jpeg_headers(leaves).all()
+    return kinds != {Shrunk}
 
 
 def _content(leaf: object, upright: bool) -> bytes | Pixels:

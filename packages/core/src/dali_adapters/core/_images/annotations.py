@@ -107,6 +107,7 @@ def moved_mask(framing: Framing, fill: float, crop: Crop, mask: object) -> NDArr
     rows = _nearest(crop[BOX][1::2], bottom - top, values.shape[-2])
     if crop[MIRROR]:
         columns, left, right = columns[::-1], framing.width - right, framing.width - left
+    picked: NDArray[Any]
     # Picking columns is the slow step, so it gets as few rows as can be.
     if rows[-1] - rows[0] < len(rows):
         picked = values[..., rows[0] : rows[-1] + 1, :].take(columns, -1).take(rows - rows[0], -2)

@@ -76,7 +76,7 @@ def opened(data: bytes) -> Image.Image:
 def _levels(image: Image.Image) -> Pixels:
     """Gray or colour in 8 bits. Pillow's own conversion would clip wider values."""
     if image.mode.startswith("I;16") or (image.mode, image.format) in _WIDENED:
-        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+        return np.asarray(np.asarray(image).clip(0, 65535) >> 8, np.uint8)
     if image.mode in ("I", "F"):
         values = np.asarray(image)
         low, high = values.min(), values.max()

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,17 @@ def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[
     ):
         raise ValueError("the resize needs uint8 RGB images, and a cut and a dense result for each")
     table = np.array([(x.ctypes.data, *x.shape[:2], *x.strides) for x in images], np.int64)
-    packed = _Target(
+    status = function(count, table.ctypes.data, cuts.ctypes.data, _packed(target), out.ctypes.data)
+    if status == _NO_MEMORY:
+        raise MemoryError("there is no memory to resize an image")
+    if status == _BAD_CUT:
+        raise ValueError("a crop is empty, or does not lie within its image")
+
+
+@lru_cache(64)
+def _packed(target: Target) -> _Target:
+    encoding = target.encoding
+    return _Target(
         target.height,
         target.width,
         encoding.dtype.itemsize,
@@ -65,8 +75,3 @@ def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[
         tuple(encoding.scale.tolist()),
         tuple(encoding.shift.tolist()),
     )
-    status = function(count, table.ctypes.data, cuts.ctypes.data, packed, out.ctypes.data)
-    if status == _NO_MEMORY:
-        raise MemoryError("there is no memory to resize an image")
-    if status == _BAD_CUT:
-        raise ValueError("a crop is empty, or does not lie within its image")

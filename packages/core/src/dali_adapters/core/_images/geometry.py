@@ -57,12 +57,9 @@ def _resized_for_centre(size: NDArray[np.float64], framing: Framing) -> NDArray[
     """The size of the image from which torchvision, or for an oblong timm, cuts the middle."""
     # The margin keeps a `crop_pct` such as 224 / 232 from losing a pixel to rounding.
     least = [math.floor(side / framing.crop_pct + 1e-9) for side in (framing.width, framing.height)]
-    resized: NDArray[np.float64]
     if least[0] == least[1]:
-        resized = np.floor(least[0] * size / size.min(1, keepdims=True))
-    else:
-        resized = np.round(size / (size / least).min(1, keepdims=True))
-    return resized
+        return np.asarray(np.floor(least[0] * size / size.min(1, keepdims=True)))
+    return np.asarray(np.round(size / (size / least).min(1, keepdims=True)))
 
 
 def cuts_of(crops: Crops, sizes: Sizes, framing: Framing, bicubic: bool) -> Cuts:

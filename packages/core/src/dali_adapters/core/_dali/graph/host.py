@@ -1,14 +1,16 @@
-"""Work on the fields of a sample that the decoding threads do, before DALI runs the graph.
+"""Work on the fields of a sample that is done before DALI runs the graph.
 
-Host values are numbered: first the batch's columns, and then the results of the steps. A worker
-takes a chunk of rows through all steps, so no core waits for another.
+Host values are numbered: first the batch's columns, and then the results of the steps. Quick steps
+hold the GIL, and cost little more for a batch than for a row, so they run at once on all of it.
+Then each worker takes a chunk of rows through the other steps, and no core waits for another.
 """
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,13 +22,13 @@ from ..._arrays.structure import StructureError
 from ..._collate.batch import Column, Ragged
 from ..._errors import GraphFailure
 from ..._stats import Timers
-from ..._threads import Pending, Workers, chunks
+from ..._threads import Workers, chunks
 from .pipelines import Pipelines
 from .program import Span
 
 CHUNK_ROWS = 32
 
-_Spaces = dict[int, NDArray[Any]]
+_Values = dict[int, Column]
 
 
 class Resources(NamedTuple):
@@ -45,24 +47,33 @@ class Result(NamedTuple):
     """Its type, rank and layout, as arguments of `fn.external_source`."""
 
     row: tuple[tuple[int, ...], np.dtype[Any]] | None = None
-    """The shape and type of a row, if the step writes it straight into the batch."""
+    """The shape and type of a row, if a slow step writes it straight into the batch."""
 
     is_private: bool = False
     """Whether only other steps take it, so that it can be freed with its chunk."""
 
 
+class Chunk(NamedTuple):
+    """The rows that a step is run on."""
+
+    span: Span
+    pipelines: Pipelines
+    spaces: list[NDArray[Any]]
+    """Where to write the results that have a `row`."""
+
+
 class HostStep(ABC):
     """Computes some host values from others. Any number of threads may run it at once."""
 
+    inputs: list[int]
+    """The numbers of the values that it takes. They may grow until the graph has been traced."""
+
     @abstractmethod
-    def run(self, chunk: "Chunk", spaces: list[NDArray[Any]]) -> Sequence[Column]:
-        """The chunk's rows of each result. Those that have a `row` are written to `spaces`.
+    def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
+        """The chunk's rows of each result: an array, `Ragged`, or a list of anything else."""
 
-        A result is an array, `Ragged`, or a list of anything else.
-        """
-
-    def is_slow(self, columns: Sequence[Column]) -> bool:
-        """Whether a row of this batch takes long enough to be worth sharing among workers."""
+    def is_slow(self, *inputs: Column) -> bool:
+        """Whether these rows take long enough to be worth sharing among the workers."""
         return False
 
 
@@ -80,78 +91,73 @@ class HostWork:
         self.steps.setdefault(step, []).append(number)
 
     def start(self, columns: Sequence[Column], span: Span, resources: Resources) -> "HostRun":
-        """Start on a batch."""
-        workers = resources.workers
-        if not self.steps:
-            return HostRun(columns, {}, None, [])
-        # Only when the workers get to it: by then the caller may have dropped a batch to reuse.
-        spaces = workers.submit(partial(self._allocate, span.rows, resources.buffers))
-        is_slow = any(step.is_slow(columns) for step in self.steps)
-        parts = chunks(span.rows, workers.size, CHUNK_ROWS) if is_slow else [range(span.rows)]
-        work = partial(self._work, columns, spaces, span, resources)
-        pending = [workers.submit(partial(work, rows)) for rows in parts]
-        return HostRun(columns, self.results, spaces, pending)
+        """Run the quick steps on a batch, and start the others."""
+        run, steps = HostRun(self.results, dict(enumerate(columns))), list(self.steps)
+        try:
+            with _working(resources.timers):
+                self._advance(steps, run.values, span, resources, None)
+        except GraphFailure as failure:
+            run.parts.append(Future())
+            run.parts[0].set_exception(failure)
+            return run
+        if steps:
+            workers = resources.workers
+            # Only when the workers get to it: by then the caller may have dropped a batch to reuse.
+            spaces = workers.submit(partial(self._allocate, span.rows, resources.buffers))
+            work = partial(self._work, steps, run.values, spaces, span, resources)
+            parts = chunks(span.rows, workers.size, CHUNK_ROWS)
+            run.spaces, run.parts = spaces, [workers.submit(partial(work, rows)) for rows in parts]
+        return run
 
-    def _allocate(self, rows: int, buffers: Buffers) -> _Spaces:
+    def _allocate(self, rows: int, buffers: Buffers) -> _Values:
         forms = {number: result.row for number, result in self.results.items() if result.row}
         return {n: buffers.empty((rows, *shape), dtype) for n, (shape, dtype) in forms.items()}
 
     def _work(
         self,
-        columns: Sequence[Column],
-        spaces: Pending[_Spaces],
+        steps: list[HostStep],
+        known: _Values,
+        spaces: Future[_Values],
         span: Span,
         resources: Resources,
         rows: range,
-    ) -> dict[int, Column]:
-        chunk = Chunk(self, columns, spaces.result(), rows, span.part(rows), resources.pipelines)
-        began = time.perf_counter()
-        try:
-            values = {number: chunk[number] for number in self.results}
-        except (GraphFailure, CancelledError):
-            raise
-        except Exception as error:
-            raise GraphFailure(error) from None
-        finally:
-            resources.timers.add("graph", time.perf_counter() - began)
-        return {n: value for n, value in values.items() if not self.results[n].is_private}
+    ) -> _Values:
+        values, own_spaces = _rows_of(known, rows), _rows_of(spaces.result(), rows)
+        with _working(resources.timers):
+            self._advance(steps.copy(), values, span.part(rows), resources, own_spaces)
+        return {n: values[n] for n in values.keys() - known if not self.results[n].is_private}
 
-
-class Chunk:
-    """Some rows of every host value. A step runs when one of its results is first asked for."""
-
-    def __init__(
+    def _advance(
         self,
-        work: HostWork,
-        columns: Sequence[Column],
-        spaces: _Spaces,
-        rows: range,
+        steps: list[HostStep],
+        values: _Values,
         span: Span,
-        pipelines: Pipelines,
+        resources: Resources,
+        spaces: _Values | None,
     ) -> None:
-        self.span = span
-        self.pipelines = pipelines
-        self._steps = work.steps
-        self._spaces = {number: space[rows.start : rows.stop] for number, space in spaces.items()}
-        self._values = {n: column[rows.start : rows.stop] for n, column in enumerate(columns)}
-
-    def __getitem__(self, number: int) -> Column:
-        if number not in self._values:
-            step, numbers = next(item for item in self._steps.items() if number in item[1])
-            spaces = [self._spaces[n] for n in numbers if n in self._spaces]
-            self._values.update(zip(numbers, step.run(self, spaces), strict=True))
-        return self._values[number]
+        """Run and remove all `steps` whose inputs can be had. Without `spaces`, only quick ones."""
+        waiting = steps.copy()
+        while step := next((s for s in waiting if all(n in values for n in s.inputs)), None):
+            waiting.remove(step)
+            inputs, numbers = [values[number] for number in step.inputs], self.steps[step]
+            if spaces is not None or not step.is_slow(*inputs):
+                own = [spaces[number] for number in numbers if spaces and number in spaces]
+                results = step.run(Chunk(span, resources.pipelines, own), *inputs)
+                values.update(zip(numbers, results, strict=True))
+                steps.remove(step)
 
 
 @dataclass(eq=False)
 class HostRun:
-    """A batch that the workers have started on."""
+    """A batch that the steps have started on."""
 
-    columns: Sequence[Column]
     results: Mapping[int, Result]
-    spaces: Pending[_Spaces] | None
-    parts: Sequence[Future[dict[int, Column]]]
-    _values: list[Column] | None = None
+    values: _Values
+    """Those that are known for the whole batch."""
+
+    spaces: Future[_Values] | None = None
+    parts: list[Future[_Values]] = field(default_factory=list)
+    _gathered: list[Column] | None = None
 
     def done(self) -> bool:
         """Whether `result` would not wait."""
@@ -159,20 +165,38 @@ class HostRun:
 
     def result(self) -> list[Column]:
         """Wait for all host values; a private one is None. `GraphFailure` if a row is to blame."""
-        self._values = self._values or self._gathered()
-        return self._values
+        self._gathered = self._gathered or self._gather()
+        return self._gathered
 
-    def _gathered(self) -> list[Column]:
+    def _gather(self) -> list[Column]:
         # The last ends last, so this thread wakes only once.
         parts = [part.result() for part in reversed(self.parts)][::-1]
-        values = list(self.columns)
         spaces = self.spaces.result() if self.spaces else {}
+        values = [value for number, value in self.values.items() if number not in self.results]
         for number, result in self.results.items():
             if result.row or result.is_private:
                 values.append(spaces.get(number))
             else:
-                values.append(_joined([part[number] for part in parts]))
+                holders = [self.values] if number in self.values else parts
+                values.append(_joined([holder[number] for holder in holders]))
         return values
+
+
+@contextmanager
+def _working(timers: Timers) -> Iterator[None]:
+    began = time.perf_counter()
+    try:
+        yield
+    except (GraphFailure, CancelledError):
+        raise
+    except Exception as error:
+        raise GraphFailure(error) from None
+    finally:
+        timers.add("graph", time.perf_counter() - began)
+
+
+def _rows_of(values: _Values, rows: range) -> _Values:
+    return {number: value[rows.start : rows.stop] for number, value in values.items()}
 
 
 def _joined(parts: list[Column]) -> Column:
@@ -181,9 +205,9 @@ def _joined(parts: list[Column]) -> Column:
     rows = [row for part in parts for row in part]
     if not isinstance(parts[0], Ragged):
         return rows
-    if len(forms := {f"{row.ndim}-D {row.dtype}" for row in rows}) > 1:
+    if len(forms := {(row.ndim, row.dtype) for row in rows}) > 1:
+        found = " and ".join(sorted(f"{ndim}-D {dtype}" for ndim, dtype in forms))
         raise StructureError(
-            f"a result of `vision` is {' and '.join(sorted(forms))} within one batch; give its "
-            "input one type in `read`"
+            f"a result of `vision` is {found} within one batch; give its input one type in `read`"
         )
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else Ragged(rows)

@@ -11,7 +11,7 @@ from nvidia.dali.data_node import DataNode
 
 from ..._collate.batch import Column
 from ..._images.admission import admit, needs_decoding
-from ..._images.geometry import Cuts, cuts_of, regions_of, within
+from ..._images.geometry import cuts_of, regions_of, within
 from ..._images.options import Framing, Target
 from ..._images.resample import resampled
 from .. import internals
@@ -19,8 +19,8 @@ from ..graph.host import Result
 from ..graph.placement import uses_gpu
 from ..graph.trace import Tracer, current_tracer
 from . import operators
-from .host import FindRegions, Picture, Render
-from .steps import Call, computed, host_tracer
+from .host import Render
+from .steps import Call, computed, host_tracer, on_host
 
 _FLAT = Result({"dtype": types.UINT8, "ndim": 1})
 
@@ -58,34 +58,49 @@ def field_of(
     return fields[key]
 
 
-class OnWorkers(Field):
-    """A loader's field on the CPU: each worker takes a chunk from bytes to finished pixels."""
+class OnHost(Field):
+    """A loader's own field. Its regions are found at run time, and so cover all of its views."""
+
+    def __init__(self, tracer: Tracer, sizes: DataNode) -> None:
+        self.sizes = sizes
+        self._tracer = tracer
+        self._find = Call(_regions, [tracer.number_of(sizes)])
+        self._regions = tracer.add_result(self._find, Result())
+
+    def _add_cuts(self, crops: DataNode, framing: Framing, target: Target) -> DataNode:
+        """The node for the cuts within the regions. Even a branch gets them for all rows."""
+        cuts = on_host(self._tracer, partial(_cuts, framing, target), crops, self.sizes)
+        self._find.inputs.append(self._tracer.number_of(cuts))
+        return on_host(self._tracer, _within, cuts, self._regions)
+
+
+class OnWorkers(OnHost):
+    """On the CPU, each worker takes a chunk from bytes to finished pixels."""
 
     def __init__(self, tracer: Tracer, encoded: DataNode, upright: bool) -> None:
-        self._tracer = tracer
-        step = Call(partial(admit, upright=upright), [tracer.number_of(encoded)])
+        step = Call(partial(admit, upright=upright), [tracer.number_of(encoded)], needs_decoding)
         data = tracer.add_result(step, Result(is_private=True))
-        self.sizes = tracer.add_result(step, Result())
-        self._render = Render(tracer.number_of(data), tracer.number_of(self.sizes), upright)
+        super().__init__(tracer, tracer.add_result(step, Result()))
+        number = tracer.number_of
+        self._render = Render(number(data), number(self.sizes), number(self._regions), upright)
 
     def image(self, crops: DataNode, framing: Framing, target: Target) -> DataNode:
-        self._render.pictures.append(Picture(self._tracer.number_of(crops), framing, target))
+        self._render.add(self._tracer.number_of(self._add_cuts(crops, framing, target)), target)
         return self._tracer.add_result(self._render, _finished(target))
 
 
-class OnGpu(Field):
-    """A loader's field on a GPU: workers vet it and find the geometry, and DALI does the rest."""
+class OnGpu(OnHost):
+    """On a GPU, the host vets the images and finds the geometry, and DALI does the rest."""
 
     def __init__(self, tracer: Tracer, encoded: DataNode, upright: bool, gpu: GpuOptions) -> None:
-        self._tracer = tracer
-        data, self.sizes = _admitted_on_workers(tracer, encoded, upright)
-        self._find = FindRegions(tracer.number_of(self.sizes))
-        self._regions = tracer.add_result(self._find, Result())
-        self._images = operators.decoded(data, self.sizes, self._regions, upright, gpu)
+        data, sizes = _admitted_on_host(tracer, encoded, upright)
+        super().__init__(tracer, sizes)
+        self._images = operators.decoded(data, sizes, self._regions, upright, gpu)
 
     def image(self, crops: DataNode, framing: Framing, target: Target) -> DataNode:
-        self._find.pictures.append(Picture(self._tracer.number_of(crops), framing, target))
-        return _on_gpu(self._images, [crops, self.sizes, self._regions], framing, target)
+        cuts = self._add_cuts(crops, framing, target)
+        arguments = on_host(self._tracer, _resize_arguments, cuts)
+        return operators.resampled(self._images, arguments, target, framing.crop == "fit")
 
 
 class InsideDali(Field):
@@ -94,7 +109,7 @@ class InsideDali(Field):
     def __init__(self, encoded: DataNode, upright: bool, gpu: GpuOptions, alone: bool) -> None:
         tracer = current_tracer.get()
         if tracer and tracer.holds_image_objects(encoded):
-            data, self.sizes = _admitted_on_workers(tracer, encoded, upright)
+            data, self.sizes = _admitted_on_host(tracer, encoded, upright)
         else:
             data, self.sizes = computed(partial(_flat, upright), [encoded], [_FLAT, Result()])
         self._on_gpu = gpu is not None
@@ -104,14 +119,16 @@ class InsideDali(Field):
         self._whole = None if alone else self._decode(None)
 
     def image(self, crops: DataNode, framing: Framing, target: Target) -> DataNode:
-        images, geometry = self._whole, [crops, self.sizes]
+        images = self._whole
+        [cuts] = computed(partial(_cuts, framing, target), [crops, self.sizes], [Result()])
         if images is None:
-            geometry += computed(partial(_own_regions, framing, target), geometry, [Result()])
-            images = self._decode(geometry[-1])
-        if self._on_gpu:
-            return _on_gpu(images, geometry, framing, target)
-        function = partial(_resampled, framing, target)
-        return computed(function, [images, *geometry], [_finished(target)])[0]
+            [regions] = computed(_regions, [self.sizes, cuts], [Result()])
+            [cuts] = computed(_within, [cuts, regions], [Result()])
+            images = self._decode(regions)
+        if not self._on_gpu:
+            return computed(partial(_resampled, target), [images, cuts], [_finished(target)])[0]
+        [arguments] = computed(_resize_arguments, [cuts], [Result()])
+        return operators.resampled(images, arguments, target, framing.crop == "fit")
 
 
 def _finished(target: Target) -> Result:
@@ -120,21 +137,9 @@ def _finished(target: Target) -> Result:
     return Result(description, (target.shape, dtype))
 
 
-def _admitted_on_workers(tracer: Tracer, encoded: DataNode, upright: bool) -> list[DataNode]:
-    number = tracer.number_of(encoded)
-
-    def is_slow(columns: Sequence[Column]) -> bool:
-        return number < len(columns) and needs_decoding(columns[number])
-
-    step = Call(partial(_flat, upright), [number], is_slow)
+def _admitted_on_host(tracer: Tracer, encoded: DataNode, upright: bool) -> list[DataNode]:
+    step = Call(partial(_flat, upright), [tracer.number_of(encoded)], needs_decoding)
     return [tracer.add_result(step, result) for result in (_FLAT, Result())]
-
-
-def _on_gpu(
-    images: DataNode, geometry: list[DataNode], framing: Framing, target: Target
-) -> DataNode:
-    [arguments] = computed(partial(_resize_arguments, framing, target), geometry, [Result()])
-    return operators.resampled(images, arguments, target, padded=framing.crop == "fit")
 
 
 # These run on rows of data. Inside DALI, a table comes as a list of its rows.
@@ -145,20 +150,21 @@ def _flat(upright: bool, leaves: Column) -> Sequence[Column]:
     return [x if type(x) is bytes else np.ravel(x).data for x in data], sizes
 
 
-def _cuts(
-    framing: Framing, target: Target, crops: Column, sizes: Column, regions: Column = None
-) -> Cuts:
-    cuts = cuts_of(np.asarray(crops), np.asarray(sizes), framing, target.bicubic)
-    return cuts if regions is None else within(cuts, np.asarray(regions))
+def _cuts(framing: Framing, target: Target, crops: Column, sizes: Column) -> list[Column]:
+    return [cuts_of(np.asarray(crops), np.asarray(sizes), framing, target.bicubic)]
 
 
-def _own_regions(framing: Framing, target: Target, crops: Column, sizes: Column) -> list[Column]:
-    return [regions_of(np.asarray(sizes), [_cuts(framing, target, crops, sizes)])]
+def _regions(sizes: Column, *cuts: Column) -> list[Column]:
+    return [regions_of(np.asarray(sizes), list(map(np.asarray, cuts)))]
 
 
-def _resize_arguments(framing: Framing, target: Target, *geometry: Column) -> list[Column]:
-    return [operators.resize_arguments(_cuts(framing, target, *geometry))]
+def _within(cuts: Column, regions: Column) -> list[Column]:
+    return [within(np.asarray(cuts), np.asarray(regions))]
 
 
-def _resampled(framing: Framing, target: Target, images: Column, *geometry: Column) -> list[Column]:
-    return [resampled(images, _cuts(framing, target, *geometry), target)]
+def _resize_arguments(cuts: Column) -> list[Column]:
+    return [operators.resize_arguments(np.asarray(cuts))]
+
+
+def _resampled(target: Target, images: Column, cuts: Column) -> list[Column]:
+    return [resampled(images, np.asarray(cuts), target)]

@@ -1,9 +1,8 @@
-"""The steps of a view that call DALI's operators from a loader's worker, with no pipeline."""
+"""The steps of a view that call DALI's operators on a loader's own threads, with no pipeline."""
 
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +12,7 @@ from ..._collate.batch import Column
 from ..._errors import GraphFailure
 from ..._images.admission import IS_JPEG, ORIGINAL
 from ..._images.formats import pixels_of
-from ..._images.geometry import Cuts, Regions, crops_of, cuts_of, regions_of, within
+from ..._images.geometry import Regions, crops_of
 from ..._images.options import Framing, Target
 from ..._images.resample import resample
 from ..._images.shrunk import Pixels
@@ -32,7 +31,7 @@ class Draw(HostStep):
 
     def __init__(self, framing: Framing, sizes: int, parent: Program) -> None:
         self._framing = framing
-        self._sizes = sizes
+        self.inputs = [sizes]
         self._rows = parent.batch_size
         self._numbers = parent.reserve(framing.draws)
 
@@ -44,8 +43,8 @@ class Draw(HostStep):
             drawn = operators.draws(fn.external_source(name=_SHAPES), self._framing)
         return list(drawn), program.computing(list(drawn.values()))
 
-    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
-        sizes, drawn = chunk[self._sizes], {}
+    def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
+        [sizes], drawn = inputs, {}
         if self._framing.draws:
             names, task = self._task
 
@@ -58,35 +57,12 @@ class Draw(HostStep):
         return [crops_of(self._framing, sizes, **drawn)]
 
 
-class Picture(NamedTuple):
-    """An image that is taken from a view."""
-
-    crops: int
-    """The number of the host value."""
-
-    framing: Framing
-    target: Target
-
-
-class FindRegions(HostStep):
-    """Gives the part of each image that the `pictures` need, which grow as the graph is traced."""
-
-    def __init__(self, sizes: int) -> None:
-        self.pictures: list[Picture] = []
-        self._sizes = sizes
-
-    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
-        sizes = chunk[self._sizes]
-        return [regions_of(sizes, _cuts(chunk, sizes, self.pictures))]
-
-
 class Render(HostStep):
-    """Decodes each image once, and resizes it into the batch for each of the `pictures`."""
+    """Decodes each image once, and resizes it into the batch for each of its targets."""
 
-    def __init__(self, data: int, sizes: int, upright: bool) -> None:
-        self.pictures: list[Picture] = []
-        self._data = data
-        self._sizes = sizes
+    def __init__(self, data: int, sizes: int, regions: int, upright: bool) -> None:
+        self.inputs = [data, sizes, regions]
+        self._targets: list[Target] = []
         self._upright = upright
         # Once it has freed a block, glibc recycles smaller ones. Until then it would give the
         # memory of each call's crops back to the system, and the next call would fault it in.
@@ -100,28 +76,23 @@ class Render(HostStep):
             images = operators.decoded_jpegs(encoded, (start, end), self._upright)
         return program.computing([images])
 
-    def is_slow(self, columns: Sequence[Column]) -> bool:
+    def add(self, cuts: int, target: Target) -> None:
+        """Give one more result, from cuts within the regions."""
+        self.inputs.append(cuts)
+        self._targets.append(target)
+
+    def is_slow(self, *inputs: Column) -> bool:
         return True
 
-    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
-        data, sizes = chunk[self._data], chunk[self._sizes]
-        cuts = _cuts(chunk, sizes, self.pictures)
-
-        def fill(rows: slice, images: Sequence[Pixels]) -> None:
-            for picture, table, space in zip(self.pictures, cuts, spaces, strict=True):
-                resample(images, table[rows], picture.target, space[rows])
-
-        if not sizes[:, IS_JPEG].any():
-            fill(slice(None), data)
-            return spaces
-        regions = regions_of(sizes, cuts)
-        cuts = [within(table, regions) for table in cuts]
+    def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
+        data, sizes, regions, *cuts = inputs
         for rows in _runs(sizes[:, IS_JPEG], regions):
+            images = data[rows]  # First, so that the decoder finds the last crops' memory free.
             if sizes[rows.start, IS_JPEG]:
-                fill(rows, self._decoded(chunk, data[rows], regions[rows]))
-            else:
-                fill(rows, data[rows])
-        return spaces
+                images = self._decoded(chunk, images, regions[rows])
+            for target, table, space in zip(self._targets, cuts, chunk.spaces, strict=True):
+                resample(images, table[rows], target, space[rows])
+        return chunk.spaces
 
     def _decoded(self, chunk: Chunk, files: list[bytes], regions: Regions) -> list[Pixels]:
         images: list[Pixels] = []
@@ -142,17 +113,13 @@ class Render(HostStep):
         return images
 
 
-def _cuts(chunk: Chunk, sizes: Column, pictures: list[Picture]) -> list[Cuts]:
-    return [cuts_of(chunk[p.crops], sizes, p.framing, p.target.bicubic) for p in pictures]
-
-
 def _runs(is_jpeg: NDArray[np.int32], regions: Regions) -> Iterator[slice]:
     """Neighbouring rows that are all pixels, or all JPEGs whose regions fit in memory together."""
-    needs = (3 * (regions[:, 2:] - regions[:, :2]).prod(1, np.int64) * is_jpeg).tolist()
     starts, held = [0], 0
-    for row, need in enumerate(needs):
+    for row, (jpeg, box) in enumerate(zip(is_jpeg.tolist(), regions.tolist(), strict=True)):
+        need = 3 * (box[2] - box[0]) * (box[3] - box[1]) if jpeg else 0
         if row and (held + need > _MOST_BYTES or bool(need) != bool(held)):
             starts.append(row)
             held = 0
         held += need
-    return itertools.starmap(slice, itertools.pairwise([*starts, len(needs)]))
+    return itertools.starmap(slice, itertools.pairwise([*starts, len(regions)]))

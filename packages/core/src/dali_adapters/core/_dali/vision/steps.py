@@ -24,14 +24,14 @@ class Call(HostStep):
     """A function of host values."""
 
     function: Function
-    inputs: Sequence[int]
-    slow: Callable[[Sequence[Column]], bool] = lambda _: False
+    inputs: list[int]
+    slow: Callable[..., bool] = lambda *_: False
 
-    def run(self, chunk: Chunk, spaces: list[NDArray[Any]]) -> Sequence[Column]:
-        return self.function(*(chunk[number] for number in self.inputs))
+    def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
+        return self.function(*inputs)
 
-    def is_slow(self, columns: Sequence[Column]) -> bool:
-        return self.slow(columns)
+    def is_slow(self, *inputs: Column) -> bool:
+        return self.slow(*inputs)
 
 
 def host_tracer(*nodes: object) -> Tracer | None:
@@ -45,12 +45,17 @@ def host_tracer(*nodes: object) -> Tracer | None:
     return tracer if all(map(tracer.is_on_host, nodes)) else None
 
 
+def on_host(tracer: Tracer, function: Function, *inputs: DataNode) -> DataNode:
+    """The node for the one result of a quick function of host values."""
+    return tracer.add_result(Call(function, list(map(tracer.number_of, inputs))), Result())
+
+
 def computed(
     function: Function, inputs: Sequence[object], results: Sequence[Result], *, slow: bool = False
 ) -> list[DataNode]:
     """A node for each result of `function`."""
     if tracer := host_tracer(*inputs):
-        step = Call(function, list(map(tracer.number_of, inputs)), lambda _: slow)
+        step = Call(function, list(map(tracer.number_of, inputs)), lambda *_: slow)
         return [tracer.add_result(step, result) for result in results]
     layouts = [result.description.get("layout", "") for result in results]
     nodes = fn.python_function(
@@ -75,4 +80,4 @@ def _for_dali(function: Function, *inputs: Column) -> Any:
 
 def _exportable(row: NDArray[Any] | bytes | memoryview) -> NDArray[Any]:
     array = row if isinstance(row, np.ndarray) else np.frombuffer(row, np.uint8)
-    return np.require(array, requirements="CW")
+    return np.require(array, requirements=["C", "W"])

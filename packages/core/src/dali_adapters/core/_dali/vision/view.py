@@ -19,7 +19,7 @@ from ..graph.trace import current_tracer
 from . import operators
 from .fields import field_of
 from .host import Draw
-from .steps import Call, computed, host_tracer
+from .steps import computed, host_tracer, on_host
 
 Move = Callable[..., Sequence[NDArray[Any]]]
 
@@ -59,7 +59,7 @@ class GraphView:
         framing, tracer = self._framing, current_tracer.get()
         if tracer and tracer.holds_image_objects(mask) and not host_tracer(self._crops):
             read = partial(_each, lambda image: [mask_values(image, framing.upright)])
-            mask = tracer.add_result(Call(read, [tracer.number_of(mask)]), Result())
+            mask = on_host(tracer, read, mask)
         move = partial(_each, partial(_moved_mask, framing, fill))
         return computed(move, [self._crops, mask], [Result()], slow=True)[0]
 
