@@ -72,6 +72,12 @@ def test_random_crops_keep_to_area_and_ratio_and_half_are_mirrored(encode):
     assert 75 < (across < 0).sum() < 125
 
 
+def test_a_large_batch_draws_what_small_ones_do(picture, encode):
+    files, options = [encode(picture())] * 600, {"size": 4, "crop": "random", "flip": True}
+    small = Loader(files, graph=partial(vision.decode, **options), batch_size=70)
+    assert np.array_equal(decoded(files, **options), np.concatenate(list(small)))
+
+
 @pytest.mark.parametrize("layout", ["HWC", "CHW"])
 @pytest.mark.parametrize(
     ("options", "dtype", "tolerance"),
@@ -115,6 +121,58 @@ def test_what_pillow_takes_is_decoded_as_pillow_would(picture, encode, form):
     image, kind, options = FORMS[form](picture(3))
     data = encode(image, kind, **options)
     assert distance(decoded([data], (60, 80), crop=None)[0], upright(data)) < 1
+
+
+def without_segment(jpeg, marker):
+    at = jpeg.index(marker)
+    return jpeg[:at] + jpeg[at + 2 + int.from_bytes(jpeg[at + 2 : at + 4], "big") :]
+
+
+ODD_JPEGS = {
+    "cmyk without adobe": lambda save: without_segment(save("CMYK"), b"\xff\xee"),
+    "ycck": lambda save: save("CMYK").replace(b"Adobe\0d\0\0\0\0\0", b"Adobe\0d\0\0\0\0\2"),
+    "without jfif": lambda save: without_segment(save("RGB"), b"\xff\xe0"),
+    "named rgb": lambda save: (
+        without_segment(save("RGB", subsampling=0), b"\xff\xe0")
+        .replace(b"\3\1\x11\0\2\x11\1\3\x11\1", b"\3R\x11\0G\x11\1B\x11\1")
+        .replace(b"\3\1\0\2\x11\3\x11", b"\3R\0G\x11B\x11")
+    ),
+    "orientation as a long": lambda save: save(
+        "RGB", exif=b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 1, 0x0112, 4, 1, 6, 0)
+    ),
+}
+
+
+@pytest.mark.parametrize("form", ODD_JPEGS)
+def test_a_jpeg_with_an_unusual_header_has_pillows_pixels(picture, encode, form):
+    data = ODD_JPEGS[form](lambda mode, **options: encode(picture(3).convert(mode), **options))
+    expected = upright(data)
+    assert np.array_equal(decoded([data], expected.size[::-1], crop=None)[0], expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("kind", ["PNG", "WEBP", "JPEG"])
+@pytest.mark.parametrize(
+    "block", [b"junk", b"II*\0", b"II*\0\xff\xff\xff\x7f", b"MM\0*\0\0\0\x08\xff"]
+)
+def test_a_damaged_exif_block_turns_nothing(picture, encode, kind, block):
+    files = [encode(picture(), kind, exif=b"Exif\0\0" + block), encode(picture(), kind)]
+    assert np.array_equal(*decoded(files, (60, 80), crop=None))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([[0, 0.5, 1]], np.float32),
+        np.array([[0, 0.5, 1.2]], np.float32),
+        np.array([[-50, 0, 50]], np.float32),
+        np.array([[0, np.nan, 200]], np.float32),
+        np.array([[0, 100, 4000]], np.int32),
+    ],
+)
+def test_values_that_are_no_levels_make_a_bad_sample(encode, values):
+    with pytest.raises(SampleError, match="does not say which is white"):
+        decoded([encode(Image.fromarray(values), "TIFF")], 2)
 
 
 def test_16_bits_are_scaled_and_not_clipped(encode):
@@ -186,7 +244,7 @@ def test_a_lazy_pil_image_keeps_palette_and_orientation_in_every_view(picture, e
 
 def test_gray_pixels_and_32_bit_images_keep_their_levels(encode):
     pixels = np.array([[0, 100, 255]], np.uint8)
-    for leaf in (pixels, encode(Image.fromarray(pixels).convert("I"), "TIFF")):
+    for leaf in (pixels, *(encode(Image.fromarray(pixels).convert(m), "TIFF") for m in "IF")):
         assert decoded([leaf], (1, 3), crop=None)[0, 0, :, 1].tolist() == [0, 100, 255]
 
 

@@ -21,10 +21,11 @@ class Inline:
         self._sources = {op.name: op.outputs[0].name for op in operators if op.is_source}
         self._threads = internals.operators.thread_pool(1)
         self._values: dict[str, Any] = {}
-        self._rows = 0
+        self._rows, self._most_rows = 0, definition.max_batch_size
 
     def feed(self, name: str, data: Any) -> None:
         """Give an external source a NumPy batch, or a list of arrays or bytes, with no copy."""
+        assert len(data) <= self._most_rows  # The operators would write past their arrays.
         batch = internals.pipelines.host_batch(data)
         is_list = isinstance(batch, list)
         self._values[self._sources[name]] = (

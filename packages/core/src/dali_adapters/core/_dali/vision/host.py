@@ -10,19 +10,22 @@ from nvidia.dali import fn
 
 from ..._collate.batch import Column
 from ..._errors import GraphFailure
-from ..._images.admission import IS_JPEG, ORIGINAL
+from ..._images.admission import IS_JPEG, ORIGINAL, Sizes
 from ..._images.formats import pixels_of
-from ..._images.geometry import Regions, crops_of
+from ..._images.geometry import Crops, Regions, crops_of
 from ..._images.options import Framing, Target
 from ..._images.resample import resample
 from ..._images.shrunk import Pixels
+from ..._threads import chunks
 from ..graph.host import CHUNK_ROWS, Chunk, HostStep
 from ..graph.inline import Inline
-from ..graph.program import Program, Task
+from ..graph.pipelines import Pipelines
+from ..graph.program import Program, Span, Task
 from . import operators
 
 # A call of the decoder has a fixed cost, but all of its crops are in memory at once.
 _MOST_BYTES = 5 << 20
+_MOST_DRAWS = 256
 _SHAPES, _ENCODED, _START, _END = "shapes", "encoded", "start", "end"
 
 
@@ -32,29 +35,36 @@ class Draw(HostStep):
     def __init__(self, framing: Framing, sizes: int, parent: Program) -> None:
         self._framing = framing
         self.inputs = [sizes]
-        self._rows = parent.batch_size
         self._numbers = parent.reserve(framing.draws)
 
     @cached_property
     def _task(self) -> tuple[list[str], Task]:
         # Defined on first use: DALI cannot define a pipeline inside a graph with conditionals.
-        program = Program(self._rows, None, self._numbers)
+        program = Program(_MOST_DRAWS, None, self._numbers)
         with program.defining():
             drawn = operators.draws(fn.external_source(name=_SHAPES), self._framing)
         return list(drawn), program.computing(list(drawn.values()))
 
     def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
-        [sizes], drawn = inputs, {}
-        if self._framing.draws:
-            names, task = self._task
+        [sizes] = inputs
+        if not self._framing.draws:
+            return [crops_of(self._framing, sizes)]
+        parts = [
+            self._drawn(sizes[rows.start : rows.stop], chunk.span.part(rows), chunk.pipelines)
+            for rows in chunks(len(sizes), 1, _MOST_DRAWS)
+        ]
+        return [np.concatenate(parts)]
 
-            def draw(inline: Inline) -> None:
-                for name, node in zip(names, task.nodes, strict=False):
-                    drawn[name] = inline.batch(node).as_array()
+    def _drawn(self, sizes: Sizes, span: Span, pipelines: Pipelines) -> Crops:
+        (names, task), drawn = self._task, {}
 
-            shapes = np.array(sizes[:, ORIGINAL][:, ::-1], np.int64)
-            chunk.pipelines.run_inline(task, {_SHAPES: shapes}, chunk.span, draw)
-        return [crops_of(self._framing, sizes, **drawn)]
+        def draw(inline: Inline) -> None:
+            for name, node in zip(names, task.nodes, strict=False):
+                drawn[name] = inline.batch(node).as_array()
+
+        shapes = np.array(sizes[:, ORIGINAL][:, ::-1], np.int64)
+        pipelines.run_inline(task, {_SHAPES: shapes}, span, draw)
+        return crops_of(self._framing, sizes, **drawn)
 
 
 class Render(HostStep):
