@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import random
@@ -37,6 +38,11 @@ def test_closures_and_local_classes_work_and_the_order_is_that_of_threads():
                 assert np.array_equal(batch.large, expected.large)
                 assert os.getpid() not in batch.pid
     assert Sample.total is method
+
+
+def test_a_worker_collects_garbage_once_it_has_started():
+    with Loader([0], read=lambda _: gc.isenabled(), batch_size=1, processes=True) as loader:
+        assert [batch.tolist() for batch in loader] == [[True]]
 
 
 def test_large_arrays_cross_in_shared_memory_and_not_in_the_socket():

@@ -97,13 +97,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._numbers = {id(kind): number for number, kind in enumerate(shared)}
         self.by_value: list[type] = []
 
-    def persistent_id(self, value: Any) -> int | None:
-        return self._numbers.get(id(value))
-
     def reducer_override(self, value: Any) -> Any:
         kind: type = type(value)
         if kind is np.ndarray or kind is np.memmap:
             return self._files.reduce(value) if self._files else NotImplemented
+        # Unlike `persistent_id`, this method is not called for each number, string and list.
+        if id(value) in self._numbers:
+            return _shared_class, (self._numbers[id(value)],)
         if adapter := adapter_for(kind):
             return adapter.reduce(value)
         reduced = super().reducer_override(value)
@@ -117,5 +117,10 @@ class _Unpickler(pickle.Unpickler):
         super().__init__(stream, **options)
         self._shared = shared
 
-    def persistent_load(self, number: int) -> type:
-        return self._shared[number]
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        return self._shared.__getitem__ if found is _shared_class else found
+
+
+def _shared_class(number: int) -> type:
+    raise pickle.UnpicklingError(f"class {number} is known only to the channel that sent it")

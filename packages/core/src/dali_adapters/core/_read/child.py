@@ -1,5 +1,6 @@
 """The program of a worker process."""
 
+import gc
 import os
 import pickle
 import sys
@@ -33,6 +34,9 @@ def serve() -> None:
                 seeder.end()
             else:
                 job, channel.classes = loads_with_classes(request)
+                if not gc.isenabled():
+                    gc.freeze()
+                    gc.enable()
             sys.stdout.flush()  # The process ends by a kill, which would lose what `read` printed.
             channel.send(samples)
         except (EOFError, ConnectionError):

@@ -9,14 +9,28 @@ import tempfile
 import threading
 from typing import Any
 
+import numpy as np
+
 from .channel import Channel, dumps_with_classes
 from .job import Chunk, Job
 
 # A fresh interpreter, as forking a process with threads is unsafe. Unlike multiprocessing's
 # spawn, it does not run the user's script again and leaves no tracker process behind.
-_BOOT = f"import sys; sys.path[:] = sys.argv[3:]; from {__package__}.child import serve; serve()"
+# Imports make much that lasts and little garbage, so the collector waits until the job is there.
+_BOOT = (
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; "
+    f"from {__package__}.child import serve; serve()"
+)
 _POLL_SECONDS = 0.5
-_THREAD_POOLS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# glibc would give the memory of each chunk's samples back, and the next chunk would fault it in
+# page by page. It can be made to recycle blocks up to about this size.
+_RECYCLED_BYTES = 31 << 20
+_DEFAULT_VARIABLES = {
+    # The workers already fill the cores.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "MALLOC_MMAP_THRESHOLD_": str(_RECYCLED_BYTES),
+    "MALLOC_TRIM_THRESHOLD_": str(4 * _RECYCLED_BYTES),
+}
 
 
 class Processes:
@@ -29,6 +43,7 @@ class Processes:
         self._packed: tuple[Job, bytes, list[type]] | None = None
         self._lock = threading.Lock()
         self._stopped = False
+        np.empty(_RECYCLED_BYTES, np.uint8)  # In this process, freeing one such block does that.
 
     def run(self, job: Job, chunk: Chunk) -> list[Any]:
         """Read `chunk` in this thread's process."""
@@ -73,8 +88,7 @@ class _Child:
                 [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(memory), *sys.path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=(theirs.fileno(), memory),
-                # The workers already fill the cores.
-                env={**dict.fromkeys(_THREAD_POOLS, "1"), **os.environ},
+                env={**_DEFAULT_VARIABLES, **os.environ},
                 start_new_session=True,  # Ctrl-C reaches the loader alone, which then ends them.
             )
 
