@@ -331,6 +331,8 @@ def test_a_share_that_contradicts_shard_is_refused():
         list(Loader(lambda: Strided(1), batch_size=4, shard=(1, 2)))
     with pytest.raises(ValueError, match="returned a Strided that shards itself"):
         list(Loader(range(12), sampler=lambda: Strided(1), batch_size=4, shard=(1, 2)))
+    with pytest.raises(ValueError, match="returned a Strided that shards itself"):
+        list(Loader(range(12), batches=lambda: Strided(1), shard=(1, 2)))
 
 
 class Unknown:

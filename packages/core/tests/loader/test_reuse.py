@@ -234,6 +234,21 @@ def test_items_that_read_one_open_file_later_get_their_own_bytes(members, opened
     assert flat(loader) == list(range(64))
 
 
+def test_a_stream_may_yield_the_members_of_a_tar_file_that_cannot_seek():
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w:gz") as tar:
+        for number in range(8):
+            member = tarfile.TarInfo(str(number))
+            member.size = 50_000
+            tar.addfile(member, io.BytesIO(bytes([number]) * member.size))
+
+    def stream():
+        with tarfile.open(fileobj=io.BytesIO(file.getvalue()), mode="r|gz") as tar:
+            yield from map(tar.extractfile, tar)
+
+    assert flat(Loader(stream, read=lambda each: each.read()[-1], batch_size=4)) == list(range(8))
+
+
 @pytest.mark.parametrize(
     "options", [{}, {"workers": 0}, {"processes": True, "workers": 1}], ids=str
 )

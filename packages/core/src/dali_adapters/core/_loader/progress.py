@@ -45,12 +45,12 @@ class Progress:
         self.share: Share | None = None
         """That of the batch that was delivered last."""
         self.choose(cursor or Cursor())
-        self.delivered = delivered or self.delivered
+        self.delivered: Cursor = delivered or cursor or Cursor()
 
     def choose(self, cursor: Cursor) -> None:
         """Let the next iterator start at `cursor`."""
         with self._lock:
-            self.delivered: Cursor = cursor
+            self.delivered = cursor
             self.upcoming = EpochStart(cursor)
             self.epoch_steps: int | None = None
             """Inside the loop, the length of its epoch, if the order has fixed that."""

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from .._source.epochs import EpochSetter
 from .._source.indexed import Indexed
-from .._source.libraries import sampler_of
 from .._source.passes import Passes, known_length
 from .buckets import Buckets
 from .contract import Order
@@ -30,7 +29,7 @@ class BatchSampler:
     def __init__(self, given: Any) -> None:
         self.given = given
         self.passes = Passes(given, "`batches` argument")
-        self.epochs = EpochSetter(given) or EpochSetter(sampler_of(given))
+        self.epochs = EpochSetter(given)
 
 
 @dataclass
@@ -64,7 +63,7 @@ class Batched(Order):
 
     def steps(self, start: Cursor) -> Iterator[Step]:
         self.batches.epochs.announce(start.epoch)
-        made = self.batches.passes.iterable(start.epoch)
+        made = self.batches.passes.begin(start.epoch, divided=self.schedule.takers > 1)
         count = known_length(made)
         batches = map(_checked_batch, self.batches.passes.open(made))
         # Samplers seed themselves from a global generator when first advanced. That must happen

@@ -4,6 +4,7 @@ import io
 import itertools
 import tarfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import lru_cache
 from typing import Any
@@ -41,7 +42,8 @@ def holds_shared_file(item: Any) -> bool:
     kind: type = type(item)
     entries = item.values() if kind is dict else item if kind is tuple else (item,)
     for entry in entries:
-        if not _is_inert(type(entry)):
+        kind = type(entry)
+        if not _is_inert(kind):
             return any(map(shares_a_file, top_leaves(item)))
     return False
 
@@ -84,7 +86,8 @@ def _reopened(image: Image.Image) -> Image.Image | None:
 
 
 def _pixels_of(image: Image.Image) -> Image.Image:
-    check_size(*image.size)
+    if isinstance(image, ImageFile.ImageFile) and _is_pending(image):
+        check_size(*image.size)
     twin = image.copy()
     twin.format = image.format
     vars(twin)["filename"] = getattr(image, "filename", "")
@@ -92,10 +95,11 @@ def _pixels_of(image: Image.Image) -> Image.Image:
 
 
 def _in_memory(file: Any) -> io.BytesIO:
-    position = file.tell()
-    file.seek(0)
+    if position := file.tell():
+        file.seek(0)
     data = file.read()
-    file.seek(position)
+    with suppress(AttributeError, OSError):  # A tar file that is a stream cannot go back.
+        file.seek(position)
     return io.BytesIO(data)
 
 

@@ -58,15 +58,14 @@ class Passes:
     def begin(self, epoch: int, *, divided: bool) -> Iterable[Any]:
         """The same, for the epoch that starts now. `divided` says that ranks will share it out."""
         made = self.iterable(epoch)
-        if made is self._given:
-            return made
-        if divided and own_shard(made):
+        is_returned = made is not self._given
+        if is_returned and divided and own_shard(made):
             raise ValueError(
                 f"the {self._role} function returned a {type(made).__name__} that shards itself, "
                 "so samples would be lost by sharding it again; pass that in place of the "
                 "function, or add shard=(0, 1)"
             )
-        if not _takes_epoch(self._given):
+        if is_returned and not _takes_epoch(self._given):
             EpochSetter(made).announce(epoch)
         return made
 

@@ -1,7 +1,9 @@
 """The promises of a loader that depend on its adapter."""
 
+import copy
 import gc
 import json
+import pickle
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -227,6 +229,15 @@ class AdapterSuite:
             seen += self._values(next(iter(loader))).tolist()
             plain.load_state_dict(json.loads(json.dumps(loader.state_dict())))
             assert seen + np.concatenate(list(plain)).tolist() == order
+
+    def test_a_copy_in_mid_epoch_goes_on_where_the_loader_stands(self) -> None:
+        with self.loader(range(6), batch_size=2) as loader:
+            batches = iter(loader)
+            next(batches)
+            for twin in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
+                with twin:
+                    assert twin.state_dict() == loader.state_dict()
+                    assert [self._values(batch).tolist() for batch in twin] == [[2, 3], [4, 5]]
 
     def _batches(self, source: Any, **options: Any) -> list[Any]:
         with self.loader(source, **options) as loader:
