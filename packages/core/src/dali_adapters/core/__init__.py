@@ -19,6 +19,7 @@ from ._moved import register_aliases
 from ._order.blocks import Blocks
 from ._order.buckets import buckets
 from ._preview import preview
+from ._source.cache.source import cached
 from ._source.columns import columns
 from ._source.combine.combined import concat
 from ._source.combine.selecting import mix, split, subset
@@ -51,6 +52,7 @@ __all__ = [
     "Source",
     "Stats",
     "buckets",
+    "cached",
     "classify",
     "columns",
     "concat",
