@@ -186,7 +186,7 @@ def test_the_six_versions_agree_and_each_pins_the_others(wheels):
         pins = {re.sub(r"^[\w-]+(\[\w+\])?|;.*", "", requirement) for requirement in ours}
         assert pins == (set() if name == "dali-adapters-core" else {f"=={version}"})
     extras = metadata["dali-adapters"].get_all("Provides-Extra")
-    assert set(extras) == {*FRAMEWORKS, "cupy", "lightning"}
+    assert set(extras) == {*FRAMEWORKS, "coco", "cupy", "lightning", "parquet", "remote"}
 
 
 def test_only_the_cores_wheel_is_tied_to_a_platform_and_none_to_a_python(wheels):

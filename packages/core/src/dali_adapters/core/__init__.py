@@ -20,6 +20,7 @@ from ._order.blocks import Blocks
 from ._order.buckets import buckets
 from ._preview import preview
 from ._source.cache.source import cached
+from ._source.coco.source import coco
 from ._source.columns import columns
 from ._source.combine.combined import concat
 from ._source.combine.selecting import mix, split, subset
@@ -54,6 +55,7 @@ __all__ = [
     "buckets",
     "cached",
     "classify",
+    "coco",
     "columns",
     "concat",
     "convert",
