@@ -2,7 +2,6 @@
 
 import os
 import sysconfig
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -47,14 +46,14 @@ def test_ordinary_files_are_not_read_one_by_one(files, monkeypatch):
 @compiled
 @pytest.mark.parametrize("error", [-1, 1])
 def test_a_stale_size_loses_and_adds_nothing(files, monkeypatch, error):
-    real = reading.library(reading._SOURCE)
+    library = reading.library(reading._SOURCE)
+    measure = library.measure
 
-    def measure(names, count, sizes):
-        real.measure(names, count, sizes)
+    def stale(names, count, sizes):
+        measure(names, count, sizes)
         sizes[0] += error
 
-    stale = SimpleNamespace(measure=measure, fill=real.fill)
-    monkeypatch.setattr(reading, "library", lambda source: stale)
+    monkeypatch.setattr(library, "measure", stale)
     assert read_files(files[0][-1:]) == files[1][-1:]
 
 

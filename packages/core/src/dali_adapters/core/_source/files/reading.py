@@ -2,18 +2,14 @@
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
 from ..._native import library
 
 _SOURCE = Path(__file__).with_name("reading.c")
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
-
-# Given no content, this makes a `bytes` object for C to fill. `bytes(n)` would first zero it.
-_unfilled_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
-    ("PyBytes_FromStringAndSize", ctypes.pythonapi)
-)
 
 
 def read_file(path: str) -> bytes:
@@ -35,19 +31,18 @@ def read_file(path: str) -> bytes:
 
 
 def read_files(paths: Sequence[str]) -> list[bytes]:
-    """The content of each file. No path may hold a zero byte."""
+    """The content of each file."""
     compiled = library(_SOURCE)
     if compiled is None or not paths:
         return list(map(read_file, paths))
-    count = len(paths)
-    names, buffers, sizes = _names(paths), (ctypes.c_char_p * count)(), (ctypes.c_int64 * count)()
-    compiled.measure(names, ctypes.c_int64(count), sizes)
-    buffers[:] = files = [_unfilled_bytes(None, size) if size > 0 else b"" for size in sizes[:]]
-    compiled.fill(names, ctypes.c_int64(count), sizes, buffers)
-    return [
-        data if size > 0 else read_file(path)
-        for path, data, size in zip(paths, files, sizes[:], strict=True)
-    ]
+    names, count, files = _names(paths), ctypes.c_int64(len(paths)), [b""] * len(paths)
+    sizes, buffers = (ctypes.c_int64 * len(paths))(), (ctypes.c_void_p * len(paths))()
+    compiled.measure(names, count, sizes)
+    _allocate(compiled)(files, count, sizes, buffers)
+    if compiled.fill(names, count, sizes, buffers):
+        rows = zip(paths, files, sizes, strict=True)
+        return [data if size > 0 else read_file(path) for path, data, size in rows]
+    return files
 
 
 def file_stamps(paths: Sequence[str]) -> list[str]:
@@ -62,7 +57,15 @@ def file_stamps(paths: Sequence[str]) -> list[str]:
     return [f"{each.st_size} {each.st_mtime_ns} {each.st_ctime_ns}" for each in map(os.stat, paths)]
 
 
-def _names(paths: Sequence[str]) -> ctypes.Array[ctypes.c_char_p]:
-    names = (ctypes.c_char_p * len(paths))()
-    names[:] = os.fsencode("\0".join(paths)).split(b"\0")
+def _names(paths: Sequence[str]) -> bytes:
+    names = os.fsencode("\0".join(paths))
+    if names.count(0) >= len(paths):
+        raise ValueError("a path holds a zero byte")
     return names
+
+
+@cache
+def _allocate(compiled: ctypes.CDLL) -> Callable[..., None]:
+    pointer = ctypes.c_void_p
+    keeping_gil = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int64, pointer, pointer)
+    return keeping_gil(("allocate", compiled))
