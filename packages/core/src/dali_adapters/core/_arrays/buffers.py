@@ -3,6 +3,7 @@
 import math
 import weakref
 from collections import deque
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from numpy.typing import DTypeLike, NDArray
 _ALIGNMENT = 64  # JAX and TensorFlow copy what is aligned to less.
 SMALL = 64 * 1024  # Below this, malloc already recycles memory without page faults.
 _MOST_SPARE = 8
+_HEAP_BITS = 26  # The size and alignment of the heaps that glibc gives to threads.
+_MOST_ANCHORS, _LARGEST_ANCHOR = 32, 1 << 20
 
 
 class _Block(NamedTuple):
@@ -23,6 +26,7 @@ class Buffers:
 
     def __init__(self) -> None:
         self._spare: deque[_Block] = deque(maxlen=_MOST_SPARE)
+        self._anchors: dict[int, bytes] = {}
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
         """Like `numpy.empty`."""
@@ -32,9 +36,21 @@ class Buffers:
         lease = _Lease(self._block(size), self._spare)
         return np.asarray(lease).view(dtype).reshape(shape)
 
+    def anchor(self, files: Sequence[bytes]) -> None:
+        """Keep the memory of these objects with the process once they are freed, for later ones.
+
+        glibc unmaps the free top of a heap, while the GIL is held, and the next batch faults it in
+        again. That doubles the time to read a file. One live object at the top prevents it.
+        """
+        anchors = self._anchors if len(self._anchors) < _MOST_ANCHORS else {}
+        for heap, file in {id(file) >> _HEAP_BITS: file for file in sorted(files, key=id)}.items():
+            if len(file) <= _LARGEST_ANCHOR:
+                anchors[heap] = max(file, anchors.get(heap, file), key=id)
+        self._anchors = anchors
+
     def release(self) -> None:
         """Free the spare memory, and let that of live batches be freed when they are dropped."""
-        self._spare = deque(maxlen=_MOST_SPARE)
+        self._spare, self._anchors = deque(maxlen=_MOST_SPARE), {}
 
     def _block(self, size: int) -> _Block:
         # Newest first, as it may still be in the CPU's cache. Only atomic deque operations are

@@ -52,6 +52,8 @@ class Field:
     def _familiar(self, leaves: Sequence[Any]) -> Column | None:
         """The column, if all leaves are plainly like the earlier ones. This is the hot path."""
         kinds = set(map(type, leaves))
+        if kinds == {bytes} and len(leaves[0]) * len(leaves) >= SMALL:
+            self._buffers.anchor(leaves)
         if self._holds_arrays is False:
             return list(leaves) if kinds <= _IMMUTABLE else None
         if len(kinds) != 1 or self._dtype is None:
