@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from benchmarks.photos import shrink_photos
 from nvidia.dali import backend_impl, fn
 
-from benchmarks.photos import shrink_photos
 from dali_adapters.core import image_folder, vision
 from dali_adapters.core._dali.graph import stage
 from dali_adapters.core._dali.graph.program import Program

@@ -172,3 +172,15 @@ def test_ctrl_c_at_any_point_of_an_epochs_start_is_a_keyboard_interrupt(no_garba
         return False
 
     assert sum(itertools.takewhile(bool, map(interrupted_at, itertools.count()))) > 50
+
+
+def test_a_loader_holds_back_only_a_few_files_and_none_once_it_is_closed():
+    files = [bytes([n]) * 70_000 for n in range(64)]
+
+    def held():
+        return sum(sys.getrefcount(files[n]) > 2 for n in range(len(files)))
+
+    with Loader(range(64), read=files.__getitem__, batch_size=8, workers=0) as loader:
+        assert sum(map(len, loader)) == 64
+        assert 1 <= held() <= 8
+    assert held() == 0

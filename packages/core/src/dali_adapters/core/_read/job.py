@@ -66,6 +66,8 @@ class Job:
 
     def run(self, chunk: Chunk, before_each: BeforeEach) -> list[Any]:
         """A sample or a `Failure` for each index. Items that it lacks are looked up one by one."""
+        if chunk.items is not None and self._read is None:
+            return list(chunk.items)
         return self._run(chunk, before_each, self._read)
 
     def _run(self, chunk: Chunk, before_each: BeforeEach, read: UserFunction | None) -> list[Any]:

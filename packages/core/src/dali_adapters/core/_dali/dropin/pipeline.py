@@ -59,7 +59,7 @@ class Pipeline(internals.pipelines.HookedPipeline):
                 serialized_pipeline, filename = Path(filename).read_bytes(), None
             if serialized_pipeline is not None:
                 serialized_pipeline = internals.pipelines.without_device(serialized_pipeline)
-        with _naming_the_gpu():
+        with _naming_the_gpu(), internals.pipelines.without_library_warnings():
             pipeline: Pipeline = super().deserialize(serialized_pipeline, filename, **kwargs)
         return pipeline
 
@@ -67,7 +67,7 @@ class Pipeline(internals.pipelines.HookedPipeline):
         """Build this pipeline from what `serialize` gave. Without a GPU, it must be a CPU graph."""
         if self.__on_cpu:
             serialized_pipeline = internals.pipelines.without_device(serialized_pipeline)
-        with _naming_the_gpu():
+        with _naming_the_gpu(), internals.pipelines.without_library_warnings():
             super().deserialize_and_build(serialized_pipeline)
 
     # Defining the graph

@@ -83,9 +83,13 @@ class Program:
     def computing(self, outputs: Sequence[DataNode], *, side_effects: bool = True) -> "Task":
         """The part of the program that `outputs` need."""
         sinks = internals.graphs.sinks(self.definition) if side_effects else []
-        # DALI takes the size of a short batch from an input, so there must always be one.
-        nodes = [*outputs, self._rows]
-        return Task(self, nodes, sinks, internals.graphs.operator_names(nodes + sinks))
+        nodes = list(outputs)
+        needed = internals.graphs.operator_names(nodes + sinks)
+        # DALI takes the size of a short batch from an input, and builds no graph without an output.
+        if not (nodes and any(op.is_source and op.name in needed for op in self.operators)):
+            nodes.append(self._rows)
+            needed.add(_ROWS)
+        return Task(self, nodes, sinks, needed)
 
 
 class Task(NamedTuple):

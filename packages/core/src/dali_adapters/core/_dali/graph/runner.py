@@ -51,7 +51,7 @@ class Runner:
         self._waiter: Workers | None = None
 
     def outputs(self, run: Run, later: Iterable[Run] = ()) -> list[Any]:
-        """A TensorList for each output. Raises `GraphFailure` if DALI failed on this batch."""
+        """A TensorList for each of the task's nodes. Raises `GraphFailure` if DALI fails on it."""
         if run.task.calls_python and not self._closed:
             self._waiter = self._waiter or Workers(1)
             self._waiter.submit(partial(self._complete, run, later)).result()
@@ -135,7 +135,7 @@ class Runner:
         assert self._pipeline
         run = self._in_flight[0][0]
         try:
-            run.outcome = self._pipeline.collect()[:-1]
+            run.outcome = self._pipeline.collect()
         except Exception as error:
             self._fail(run, error)
         else:

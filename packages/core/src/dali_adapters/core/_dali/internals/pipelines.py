@@ -3,7 +3,8 @@
 import ctypes
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from . import cuda
 
-_skipping_check = threading.Lock()
+_skipping_check = threading.RLock()
 
 
 def abandon(owner: Any) -> None:
@@ -27,17 +28,23 @@ def host_batch(data: NDArray[Any] | list[NDArray[Any] | bytes]) -> Any:
     return list(map(TensorCPU, data)) if isinstance(data, list) else TensorListCPU(data, "")
 
 
+@contextmanager
+def without_library_warnings() -> Iterator[None]:
+    """DALI would warn if cuFFT or NPP is missing. The few operators that need one say so."""
+    with _skipping_check:
+        checked, backend.cuda_checked = backend.cuda_checked, True
+        try:
+            yield
+        finally:
+            backend.cuda_checked = checked
+
+
 class QuietPipeline(Pipeline):  # type: ignore[misc]
     """A pipeline that prints no false alarms, when it starts or if it lives until the exit."""
 
     def _init_pipeline_backend(self) -> None:
-        # DALI would warn if cuFFT or NPP is missing. The few operators that need one say so.
-        with _skipping_check:
-            checked, backend.cuda_checked = backend.cuda_checked, True
-            try:
-                super()._init_pipeline_backend()
-            finally:
-                backend.cuda_checked = checked
+        with without_library_warnings():
+            super()._init_pipeline_backend()
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         # By then DALI's exit hook has shut it down, and DALI's globals may be gone.
