@@ -2,7 +2,7 @@
 
 import os
 import pickle
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -94,6 +94,11 @@ class TorchAdapter(Adapter):
 
     def current_stream(self, gpu: int) -> int:
         return int(torch.cuda.current_stream(gpu).cuda_stream)
+
+    def side_stream(self, gpu: int | None) -> AbstractContextManager[object]:
+        if gpu is None:
+            return nullcontext()
+        return torch.cuda.stream(torch.cuda.Stream(gpu))  # type: ignore[no-untyped-call]
 
     def shard(self) -> tuple[int, int]:
         if dist.is_available() and dist.is_initialized():

@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from numpy.typing import NDArray
@@ -68,6 +69,10 @@ class Adapter(ABC):
     def current_stream(self, gpu: int) -> int | None:
         """The handle of the stream that the framework now uses on `gpu`, if it exposes one."""
         return None
+
+    def side_stream(self, gpu: int | None) -> AbstractContextManager[object]:
+        """A scope in which the framework works on a new stream, if it lets one choose."""
+        return nullcontext()
 
     def shard(self) -> tuple[int, int]:
         """This process's rank and the number of ranks. Asked whenever an epoch starts."""

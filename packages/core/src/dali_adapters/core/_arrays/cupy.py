@@ -1,5 +1,7 @@
 """CuPy. Imported only when someone asks for it or passes one of its arrays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import cupy
@@ -47,3 +49,8 @@ class CuPyAdapter(Adapter):
 
     def current_stream(self, gpu: int) -> int:
         return int(cupy.cuda.get_current_stream(gpu).ptr)
+
+    @contextmanager
+    def side_stream(self, gpu: int | None) -> Iterator[None]:
+        with cupy.cuda.Device(gpu), cupy.cuda.Stream(non_blocking=True):
+            yield

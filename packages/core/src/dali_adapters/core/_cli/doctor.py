@@ -11,16 +11,32 @@ from importlib.metadata import version
 from tqdm import tqdm
 
 from .._arrays.registry import framework_names
+from .selftest import report as selftest
 
 _PARTS = ("dali", "gpu", "numpy", "torch", "jax", "tf", "mxnet", "cupy")
 _PATIENCE = 180
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    add = parser.add_argument
+    add("--json", action="store_true", help="print the report as JSON")
+    add("--gpu", action="store_true", help="test each framework's GPU path, and time it")
+    add("--device", help="with --gpu: cuda (default) or cuda:N; or cpu, to try the test itself")
+    add("--framework", nargs="+", metavar="NAME", help="with --gpu: these, not all installed")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.gpu and (arguments.device or arguments.framework):
+        raise ValueError("--device and --framework belong to --gpu")
+    if arguments.device == "auto":
+        raise ValueError("--device auto could fall back to the CPU; pass cuda, cuda:N or cpu")
+    if not arguments.json:
+        print(
+            f"dali-adapters {version('dali-adapters-core')} on Python {platform.python_version()}, "
+            f"{platform.system()} {platform.machine()}"
+        )
+    if arguments.gpu:
+        return selftest.run(arguments.device or "cuda", arguments.framework, as_json=arguments.json)
     names = list(dict.fromkeys([*_PARTS, *framework_names()]))
     with ThreadPoolExecutor(len(names)) as pool:
         bar = tqdm(pool.map(_examine, names), "Trying", len(names), leave=False, disable=None)
@@ -28,10 +44,6 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(report, indent=2))
     else:
-        print(
-            f"dali-adapters {version('dali-adapters-core')} on Python {platform.python_version()}, "
-            f"{platform.system()} {platform.machine()}"
-        )
         for name, finding in report.items():
             print(f"{name:<7} {finding['status']:<8} {finding['detail']}")
     return int(any(finding["status"] == "broken" for finding in report.values()))

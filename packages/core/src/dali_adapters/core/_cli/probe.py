@@ -3,7 +3,9 @@
 import io
 import json
 import os
+import re
 import sys
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Literal, NamedTuple
 
@@ -13,6 +15,9 @@ from PIL import Image
 from .. import Loader, vision
 from .._arrays.registry import framework_names, get_adapter
 from .._dali import availability
+
+# DALI and the libraries that it requires. Each has the same paths for every CUDA version.
+_BUILD = re.compile(r"nvidia-(dali|libnvcomp|nvimgcodec|nvjpeg2k|nvtiff)-(?:\w+-)?cu(?:da)?\d+")
 
 
 class Finding(NamedTuple):
@@ -32,6 +37,12 @@ def probe(name: str) -> Finding:
 def _dali() -> Finding:
     if sys.platform != "linux":
         return Finding("missing", "DALI runs on Linux only; a Loader with no graph works here")
+    if clashing := _clashing_builds():
+        return Finding(
+            "broken",
+            "builds for two CUDA versions have overwritten each other's files. Run `pip uninstall "
+            f"{' '.join(clashing)}`, and then install nvidia-dali-cuda120 or nvidia-dali-cuda130",
+        )
     availability.require_dali("A graph")
     file = io.BytesIO()
     Image.new("RGB", (16, 16), "white").save(file, "JPEG")
@@ -39,7 +50,16 @@ def _dali() -> Finding:
         (batch,) = loader
     if batch.min() < 250:
         return Finding("broken", "a white JPEG was decoded to other colours")
-    return Finding("ok", f"{sys.modules['nvidia.dali'].__version__}, decodes a JPEG on the CPU")
+    dali = sys.modules["nvidia.dali"]
+    build = f"{dali.__version__} for CUDA {str(dali.__cuda_version__)[:2]}"
+    return Finding("ok", f"{build}, decodes a JPEG on the CPU")
+
+
+def _clashing_builds() -> list[str]:
+    """DALI's packages, if any of them is installed for two versions of CUDA."""
+    names = {(each.name or "").lower().replace("_", "-") for each in distributions()}
+    builds = {name: found[1] for name in names if (found := _BUILD.fullmatch(name))}
+    return sorted(builds) if len(set(builds.values())) < len(builds) else []
 
 
 def _gpu() -> Finding:

@@ -50,3 +50,13 @@ def wait_for_stream(handle: int, gpu: int | None) -> None:
 def to_gpu(batch: Any) -> Any:
     """A finished copy of a TensorListCPU on the current device."""
     return batch._as_gpu()
+
+
+def memory_in_use(gpu: int) -> int:
+    """The bytes of a GPU that all processes together have taken."""
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    with on_device(gpu):
+        code = ctypes.CDLL("libcuda.so.1").cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total))
+    if code:
+        raise RuntimeError(f"the driver does not tell the memory of GPU {gpu}: error {code}")
+    return total.value - free.value

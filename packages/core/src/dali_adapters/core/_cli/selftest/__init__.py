@@ -1,0 +1,1 @@
+"""``doctor --gpu``: check the GPU path of each framework, and time it beside stock DALI."""
