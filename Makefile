@@ -7,7 +7,7 @@ JOBS ?= 2
 PYTHONS = 3.10 3.11 3.14
 TOX = PATH="$$(cd "$(WORK)" && pwd)/_pythons/bin:$$PATH" "$(WORK)/_tox/bin/tox" --workdir "$(WORK)"
 
-.PHONY: demo test bench pythons clean
+.PHONY: demo test test-floors bench pythons clean
 
 # make demo [FOLDER=photos]
 demo: $(WORK)/_demo/ready
@@ -16,6 +16,10 @@ demo: $(WORK)/_demo/ready
 # make test [ENVS=core,lint]
 test: $(WORK)/_tox/ready pythons
 	$(TOX) run-parallel --parallel $(JOBS) --parallel-no-spinner $(if $(ENVS),-e $(ENVS))
+
+# make test-floors
+test-floors: $(WORK)/_tox/ready pythons
+	$(TOX) run-parallel --parallel $(JOBS) --parallel-no-spinner -m floors
 
 # make bench ARGS="photos [--workloads train ...]" [FFCV=1]
 bench: $(WORK)/_tox/ready pythons $(if $(FFCV),$(WORK)/_ffcv/ready)

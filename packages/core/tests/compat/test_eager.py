@@ -9,6 +9,7 @@ from nvidia.dali.experimental import dynamic
 from nvidia.dali.tensors import TensorCPU, TensorListCPU
 
 from dali_adapters.core import eager
+from dali_adapters.core._dali import internals
 
 IMAGES = np.random.default_rng(0).integers(1, 256, size=(3, 12, 10, 3), dtype=np.uint8)
 
@@ -84,7 +85,7 @@ def test_every_stateless_operator_of_dali_is_there():
             if name.startswith("_") or name == "hidden":
                 continue
             if hasattr(value, "_schema_name"):
-                if not dali.backend.GetSchema(value._schema_name, True).IsStateful():
+                if not internals.operators.schema_of(value).IsStateful():
                     yield (*path, name)
             elif getattr(value, "__name__", "").startswith(f"{level.__name__}."):
                 yield from names(value, (*path, name))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from nvidia.dali import backend, fn
+from nvidia.dali import fn
 from nvidia.dali.ops import _registry
 
 from dali_adapters.core._dali import internals
@@ -63,7 +63,7 @@ def test_operators_with_one_key_draw_the_same_numbers(draw):
 
 
 def test_every_random_operator_takes_a_state_and_no_reader_does():
-    schemas = [backend.TryGetSchema(name, True) for name in _registry._all_registered_ops()]
+    schemas = list(map(internals.operators.schema_named, _registry._all_registered_ops()))
     seeded = [schema for schema in schemas if schema and schema.HasRandomSeedArg()]
     assert sum(schema.HasRandomStateArg() for schema in seeded) >= 23
     for schema in seeded:

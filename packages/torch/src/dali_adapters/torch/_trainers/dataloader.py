@@ -114,6 +114,8 @@ class _Ticket:
 class _Tickets:
     """The batch sampler. `skip_first_batches` puts it, less its start, in a plain `DataLoader`."""
 
+    sampler = None  # Lightning 2.5.0 reads it from every batch sampler.
+
     def __init__(self, loader: BaseLoader, even: bool | None, dataset: "_Source") -> None:
         self._loader, self._even = loader, even
         self.dataset, self.batch_size = dataset, loader.batch_size

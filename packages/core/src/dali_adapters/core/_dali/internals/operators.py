@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from nvidia.dali import Pipeline, backend, backend_impl, ops, types
+from nvidia.dali import Pipeline, __version__, backend, backend_impl, ops, types
 from nvidia.dali.data_node import DataNode
 
 RANDOM_SEQUENCE_STRIDE = 65537
@@ -150,7 +150,14 @@ def tensor_list_of(batch: Any) -> Any:
 def schema_of(function: Any) -> Any:
     """The schema of an operator of `fn` or of dynamic mode; None for anything else."""
     name = getattr(function, "_schema_name", None)
-    return backend.TryGetSchema(name, follow_aliases=True) if name else None
+    return schema_named(name) if name else None
+
+
+def schema_named(name: str) -> Any:
+    """The schema of that name, if there is one. Since DALI 2.4, a name may be another's alias."""
+    if __version__.startswith("2.3."):
+        return backend.TryGetSchema(name)
+    return backend.TryGetSchema(name, follow_aliases=True)
 
 
 def present_name(schema: Any) -> str:
