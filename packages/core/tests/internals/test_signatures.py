@@ -3,12 +3,13 @@
 import inspect
 
 import pytest
-from nvidia.dali import Pipeline, _conditionals, ops, types
+from nvidia.dali import Pipeline, __version__, _conditionals, ops, types
 from nvidia.dali import external_source as source_module
 from nvidia.dali import pipeline as pipeline_module
 from nvidia.dali._utils import dali_trace, external_source_impl
 from nvidia.dali.plugin.base_iterator import _DaliBaseIterator
 
+IS_2_3 = __version__.startswith("2.3.")
 SIGNATURES = [
     (ops._OperatorInstance.__init__, "self inputs arg_inputs arguments _processed_arguments op"),
     (ops._preprocess_inputs, "inputs op_name device schema"),
@@ -37,7 +38,7 @@ SIGNATURES = [
     (Pipeline._check_api_type_scope, "self type"),
     (_conditionals.register_data_nodes, "data_node inputs args"),
     (dali_trace.get_stack_depth, ""),
-    (types._preprocess_constant_array_type, "value dtype"),
+    (types._preprocess_constant_array_type, "value" if IS_2_3 else "value dtype"),
     (_DaliBaseIterator._get_outputs, "self"),
     (_DaliBaseIterator._schedule_runs, "self release_outputs"),
     (_DaliBaseIterator._advance_and_check_drop_last, "self dry_run end_iteration"),
