@@ -79,9 +79,11 @@ def test_a_function_that_never_returns_is_left_behind(run_script, stall, leave, 
         import contextlib, os, signal, threading, time
         from nvidia.dali import fn
         from dali_adapters.core import Loader
+        from dali_adapters.core._dali.graph import runner
         from dali_adapters.core._loader import engine
 
-        engine._JOIN_SECONDS, reached = 0.1, threading.Event()
+        engine._JOIN_SECONDS = runner._STUCK_SECONDS = 0.1
+        reached = threading.Event()
 
         def function(x):
             if x == 2 and {workers}:

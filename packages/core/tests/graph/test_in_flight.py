@@ -130,3 +130,15 @@ def test_what_was_fed_is_neither_changed_nor_given_out(batch_size, operator):
             assert field.tolist() == [[1, 2]] * batch_size
             field += 1
         assert (row["raw"], row["x"].tolist()) == ([b"\1\2"] * batch_size, [[1, 2]] * batch_size)
+
+
+@pytest.mark.parametrize("debug", [False, True])
+def test_the_thread_that_waits_for_python_functions_ends_with_the_loader(debug):
+    def graph(x):
+        node = fn.python_function(x, function=np.copy)
+        return node if not hasattr(node, "get") or len(node.get()) else None
+
+    before = set(threading.enumerate())
+    with Loader(range(4), graph=graph, batch_size=2, debug=debug) as loader:
+        assert len(list(loader)) == 2
+    assert set(threading.enumerate()) <= before

@@ -122,7 +122,7 @@ class Engine:
             self._processes.stop()
         deadline = time.monotonic() + _JOIN_SECONDS
         if self._graph:
-            self._graph.close(_JOIN_SECONDS)
+            self._graph.close()
         for thread in threads:
             thread.join(max(0.0, deadline - time.monotonic()))
         if self._processes:

@@ -20,6 +20,8 @@ from .codecs import codecs_for
 from .inputs import form_of
 from .program import Task
 
+_STUCK_SECONDS = 3.0
+
 
 @dataclass(eq=False)
 class Run:
@@ -63,21 +65,23 @@ class Runner:
         assert outcome is not None
         return outcome
 
-    def release(self) -> None:
-        """End the pipeline. The next run builds a new one."""
-        with self._lock:
-            self._discard()
-
-    def close(self, seconds: float) -> None:
-        """End the pipeline; or leave it behind, if a Python function holds it up for `seconds`."""
+    def close(self) -> None:
+        """End the pipeline; or leave it behind, if a Python function holds it up."""
         self._closed = True
         if not self._waiter:
-            self.release()
+            self._end()
             return
-        if futures.wait([self._waiter.submit(self.release)], seconds).not_done:
+        is_stuck = futures.wait([self._waiter.submit(self._end)], _STUCK_SECONDS).not_done
+        threads = self._waiter.stop()
+        if is_stuck:
             internals.pipelines.abandon(self._pipeline)
             internals.pipelines.abandon(list(self._in_flight))
-        self._waiter.stop()
+        else:
+            threads[0].join()
+
+    def _end(self) -> None:
+        with self._lock:
+            self._discard()
 
     def _complete(self, run: Run, later: Iterable[Run]) -> None:
         waiting = deque(later)

@@ -131,9 +131,9 @@ class GraphStage:
         self._graph.has_worked = True
         return self._routed(run, host, outputs, keep)
 
-    def close(self, seconds: float) -> None:
-        """End DALI's threads. One that a Python function holds up for `seconds` is left behind."""
-        self._runner.close(seconds)
+    def close(self) -> None:
+        """End DALI's threads. One that a Python function holds up is left behind."""
+        self._runner.close()
         self._resources.pipelines.close()
         self._queue.clear()
 
@@ -154,7 +154,8 @@ class GraphStage:
         finally:
             self._resources.timers.add("graph", (time.perf_counter() - began) * self._threads)
             if self._graph.debug:
-                self._runner.release()
+                self._runner.close()
+                self._runner = Runner(self._threads, 1)
                 self._resources.pipelines.drop_idle()
 
     def _routed(
