@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -63,8 +64,26 @@ def test_a_context_for_another_shard_needs_an_explicit_one():
     assert batch.numpy().tolist() == [2, 3]
 
 
+@pytest.mark.filterwarnings("error")
+def test_one_process_and_tf_config_need_no_private_name(monkeypatch):
+    def batches():
+        loader = Loader(range(4), batch_size=2)
+        return [batch.numpy().tolist() for batch in [*loader, *loader.dataset(context)]]
+
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    monkeypatch.setitem(sys.modules, "tensorflow.python.eager.context", ModuleType("renamed"))
+    context = tf.distribute.InputContext()
+    assert batches() == [[0, 1], [2, 3]] * 2
+    cluster = {"worker": ["127.0.0.1:0", "127.0.0.1:0"]}  # Only read: no strategy joins it.
+    task = {"type": "worker", "index": 1}
+    monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": task}))
+    context = tf.distribute.InputContext(2, 1, 2)
+    assert batches() == [[2, 3]] * 2
+
+
 WORKER = """
 import json, sys, time, warnings
+from unittest import mock
 import tensorflow as tf
 from dali_adapters.tf import Loader
 
@@ -86,7 +105,13 @@ def run(dataset):
 by_function = run(strategy.distribute_datasets_from_function(loader.dataset))
 with warnings.catch_warnings(record=True) as caught:
     plain = run(strategy.experimental_distribute_dataset(loader.dataset()))
-print(json.dumps([by_function, plain, [str(w.message) for w in caught], loader.state_dict()]))
+with mock.patch.dict(sys.modules, {"tensorflow.python.eager.context": None}):
+    try:
+        unseen = len(list(Loader(range(4), batch_size=2)))
+    except RuntimeError as error:
+        unseen = str(error)
+messages = [str(w.message) for w in caught]
+print(json.dumps([by_function, plain, messages, loader.state_dict(), unseen]))
 
 # Exit while tf.data is still prefetching. Starting TensorFlow once more would take seconds.
 slow = Loader(range(8), batch_size=1, shard=(0, 1), after=lambda x: time.sleep(0.01) or x)
@@ -109,10 +134,11 @@ def test_two_workers_take_their_own_shards_in_whole_batches_and_exit_cleanly(mon
         outputs = [worker.communicate(timeout=150)[0] for worker in workers]
     assert [worker.returncode for worker in workers] == [0, 0]
     for rank, output in enumerate(outputs):
-        (batches, total), (pieces, plain_total), warnings, state = json.loads(output)
+        (batches, total), (pieces, plain_total), warnings, state, unseen = json.loads(output)
         expected = core.Loader(range(17), batch_size=4, shuffle=True, shard=(rank, 2))
         assert batches == [batch.tolist() for batch in expected]
         assert np.concatenate(pieces).tolist() == np.concatenate(list(expected)).tolist()
         assert total == plain_total == sum(range(17))
         assert any("distribute_datasets_from_function" in warning for warning in warnings)
         assert state == expected.state_dict()
+        assert "pass shard=(rank, world)" in unseen

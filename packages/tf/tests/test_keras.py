@@ -173,6 +173,36 @@ def test_a_backup_that_could_not_resume_exactly_is_refused(recording_model, pair
         model.fit(loader.dataset(), callbacks=[BackupAndRestore(loader, tmp_path)], **QUIET)
 
 
+def test_a_keras_without_its_private_epoch_is_refused_unless_fit_is_told(
+    recording_model, pairs, tmp_path, monkeypatch
+):
+    def fit(*callbacks, **options):
+        model, trained, _ = recording_model()
+        loader = Loader(pairs(10), batch_size=4, shuffle=True)
+        callbacks = [BackupAndRestore(loader, tmp_path), *callbacks]
+        model.fit(loader.dataset(), epochs=2, callbacks=callbacks, **options, **QUIET)
+        return trained
+
+    with pytest.raises(Crash):
+        fit(CrashAfter(4))
+    unheeded = property(lambda model: None, lambda model, epoch: None)
+    monkeypatch.setattr(keras.Model, "_initial_epoch", unheeded, raising=False)
+    with pytest.raises(RuntimeError, match="continues in epoch 1, but Keras has begun epoch 0"):
+        fit()
+    assert fit(initial_epoch=1) == order(2, 10, shuffle=True)[3:]
+
+
+def test_a_keras_that_steps_past_the_callback_is_refused(recording_model, pairs, tmp_path):
+    model, _, _ = recording_model()
+    model.make_train_function()
+    own, loader = model.train_function, Loader(pairs(10), batch_size=4)
+    bypass = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda *_, **__: setattr(model, "train_function", own)
+    )
+    with pytest.raises(RuntimeError, match="without model.train_function"):
+        model.fit(loader.dataset(), callbacks=[BackupAndRestore(loader, tmp_path), bypass], **QUIET)
+
+
 def test_the_example_learns(monkeypatch, capsys, tmp_path):
     examples = Path(__file__).parents[3] / "examples"
     monkeypatch.syspath_prepend(examples)

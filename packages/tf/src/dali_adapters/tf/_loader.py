@@ -11,6 +11,7 @@ import tensorflow as tf
 from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter, pads
 
 from ._adapter import DatasetOnHost, feeding_a_dataset
+from ._cluster import check_worker_shard
 from ._data.elements import Batches, Elements, with_cardinality
 from ._data.fields import Form, infer_spec
 from ._data.trail import trails
@@ -35,6 +36,8 @@ class Loader(BaseLoader):
 
     def __iter__(self) -> Iterator[Any]:
         """One whole epoch; or after `load_state_dict`, the rest of one."""
+        if self.shard is None:
+            check_worker_shard()
         with explaining_gpu_memory():
             yield from super().__iter__()
 

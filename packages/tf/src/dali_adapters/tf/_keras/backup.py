@@ -14,6 +14,7 @@ from .._loader import Loader
 
 _RECORD = "position.json"
 _WEIGHTS = ("even.weights.h5", "odd.weights.h5")
+_REMEDY = "install keras 3.16, or upgrade dali-adapters"
 
 
 class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
@@ -53,6 +54,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def on_train_begin(self, logs: Any = None) -> None:
         """Restore the backup, if there is one."""
         self._state: State | None = None
+        self._resumed_epoch: int | None = None
         self._iterator = None
         self._slot = self._done_before = self._unsaved = 0
         if not self.model.built:
@@ -67,6 +69,12 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         """Start counting the epoch's steps."""
+        resumed, self._resumed_epoch = self._resumed_epoch, None
+        if resumed not in (None, epoch):
+            raise RuntimeError(
+                f"the backup continues in epoch {resumed}, but Keras has begun epoch {epoch}. "
+                f"Pass initial_epoch={resumed} to fit; or, if you passed none, {_REMEDY}"
+            )
         self._epoch, self._step = epoch, 0
         self.model._initial_epoch = None  # Otherwise the model's next fit would start there too.
         if self._state is None:
@@ -76,10 +84,16 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         """Stand between Keras and the model's train function, for one call."""
         self._is_repeat = batch < self._done_before
+        self._has_trained = False
         self.model.train_function = partial(self._train, self.model.train_function, self._fit())
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         """Save a backup if one is due."""
+        if not self._has_trained:
+            raise RuntimeError(
+                "this Keras takes its steps without model.train_function, so the loader's "
+                f"position cannot be followed; {_REMEDY}"
+            )
         steps, self._step = batch + 1 - self._step, batch + 1
         if self._is_repeat or self.save_freq == "epoch":
             return
@@ -103,7 +117,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
         super().on_train_end(logs)
 
     def _train(self, train_function: Any, fit: object, iterator: Any) -> Any:
-        self.model.train_function = train_function
+        self.model.train_function, self._has_trained = train_function, True
         # If a callback raised before the step, this call is a later fit's or train_on_batch's.
         if fit is not self._fit() or inspect.isgenerator(iterator):
             return train_function(iterator)
@@ -164,7 +178,7 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
         self.model.load_weights(self._path(_WEIGHTS[self._slot]))
         for seed, value in zip(self._seeds(), record["seeds"], strict=True):
             seed.assign(value)
-        self.model._initial_epoch = record["epoch"]
+        self.model._initial_epoch = self._resumed_epoch = record["epoch"]
 
     def _seeds(self) -> list[Any]:
         """The states of dropout and other random layers, which are no part of the weights."""
