@@ -118,3 +118,14 @@ def test_a_polars_frame_gives_its_columns():
     assert cells(frame) == [LARGE, None]
     batch = whole(frame.drop("x"))
     assert (batch["name"], batch["meta"]["n"].tolist()) == (["a", "b"], [1, 2])
+
+
+def test_a_slice_of_an_arrow_table_reaches_a_worker_process_without_the_rest():
+    table = pa.table({"x": np.arange(10**5)})
+
+    def read(piece):
+        return piece["x"][0].as_py(), piece.get_total_buffer_size() < 100
+
+    pieces = (table.slice(row, 1) for row in range(2))
+    [(rows, is_small)] = Loader(pieces, read=read, batch_size=2, processes=True, workers=1)
+    assert (rows.tolist(), is_small.all()) == ([0, 1], True)

@@ -9,6 +9,7 @@ import cloudpickle
 import numpy as np
 
 from .._arrays.registry import adapter_for
+from .._source.tables import compacted
 from .mapped import MappedFiles
 
 _LARGE = 32 * 1024
@@ -106,6 +107,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _shared_class, (self._numbers[id(value)],)
         if adapter := adapter_for(kind):
             return adapter.reduce(value)
+        if kind.__module__ == "pyarrow.lib" and (compact := compacted(value)) is not value:
+            return compact.__reduce__()
         reduced = super().reducer_override(value)
         if isinstance(value, type) and reduced is not NotImplemented:
             self.by_value.append(value)

@@ -6,6 +6,7 @@ None of these libraries is imported for it.
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from .._arrays.structure import describe
 
 _EXACT_IN_FLOAT64 = 2**53
+_SLACK = 4096  # Bytes that are not worth a copy.
 
 
 def is_table(value: object) -> bool:
@@ -35,6 +37,15 @@ def by_position(name: str, column: Any) -> Any:
     if _is_arrow(column, "Table", "RecordBatch"):
         return _by_name(zip(column.schema.names, map(_from_arrow, column.columns), strict=True))
     return _from_arrow(column) if _is_arrow(column, "Array", "ChunkedArray") else column
+
+
+def compacted(value: Any) -> Any:
+    """A slice of an Arrow table or array without the rest of its buffers; else `value`."""
+    if _is_arrow(value, "Table", "RecordBatch", "Array", "ChunkedArray"):
+        with suppress(sys.modules["pyarrow"].ArrowException):  # Not all types can be measured.
+            if value.get_total_buffer_size() > 2 * value.nbytes + _SLACK:
+                return value.take(np.arange(len(value)))
+    return value
 
 
 def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
