@@ -165,6 +165,14 @@ def test_a_turn_that_the_size_does_not_show_is_reported(tmp_path, orientation, s
         assert_lines_up(coco(file, tmp_path, masks=True)[0])
 
 
+def test_a_declared_turn_holds_though_the_stored_size_was_written_down(tmp_path):
+    file = turned_photo(tmp_path, 6, "jpg", annotated_upright=True)
+    document = json.loads(file.read_text())
+    document["images"][0].update(width=64, height=48)
+    file.write_text(json.dumps(document))
+    assert_lines_up(coco(file, tmp_path, masks=True, upright=True)[0])
+
+
 def packed(height, width):
     return runs.encode(np.ones((height, width), np.uint8, order="F"))["counts"].decode()
 

@@ -91,9 +91,7 @@ def draw_boxes(tile: Image.Image, boxes: NDArray[Any], names: Sequence[str], fon
         left, top, right, bottom = np.rint(box.clip(-1, max(tile.size) + 1)).astype(int).tolist()
         if number < len(names):
             corner = max(left, 0) + 2, max(top, 0)
-            draw.text(
-                corner, names[number], _colour(number), font, stroke_width=1, stroke_fill="black"
-            )
+            draw.text(corner, names[number], "white", font, stroke_width=1, stroke_fill="black")
         outline = left, top, max(right - 1, left), max(bottom - 1, top)
         draw.rectangle(outline, outline=_colour(number))
 

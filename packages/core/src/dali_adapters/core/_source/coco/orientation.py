@@ -34,7 +34,8 @@ def aligned(data: bytes, annotated: Size, upright: bool | None) -> tuple[bytes, 
     if orientation == _AS_STORED:
         return data, stored
     if all(annotated) and turned != stored:
-        upright = annotated == turned
+        # Some tools show the upright photo, and yet write down the size in its header.
+        upright = upright or annotated == turned
     if upright is None:
         warnings.warn(
             "a photo is turned or mirrored by its EXIF data, and its size does not show whether it "

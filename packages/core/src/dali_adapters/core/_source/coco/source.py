@@ -89,8 +89,8 @@ def coco(
         annotations: The path or URL of the JSON file.
         root: The folder or URL that its file names start from.
         masks: Whether to add ``"masks"``, uint8 of shape (objects, height, width).
-        upright: Whether photos with an EXIF turn were annotated after that turn, where their
-            width and height do not show it. None takes them as stored, and warns.
+        upright: Whether photos with an EXIF turn were annotated after that turn. None goes by
+            their width and height; where those cannot tell, it takes them as stored, and warns.
         storage_options: What fsspec needs to reach URLs.
         retries: How often a failed request is made again.
     """

@@ -71,8 +71,10 @@ class Combined(Composable):
         return part.lookup(epoch).one(inner)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        positions = np.array([*map(self._position, indices)], np.int64)
-        return self._each(positions, lambda part, epoch, at: part.lookup(epoch).many(at.tolist()))
+        def items(part: Part, epoch: int, found: Found) -> list[Any]:
+            return part.lookup(epoch).many(found.indices.tolist())
+
+        return self._each(np.array([*map(self._position, indices)], np.int64), items)
 
     def path_of(self, index: int) -> str | None:
         """The file behind an item, if its part knows it."""
@@ -105,8 +107,8 @@ class Combined(Composable):
         return any(part.indexed.fetches_ahead for part in self._parts)
 
     def fetch_ahead(self, indices: Indices) -> Sequence[object]:
-        def holds(part: Part, epoch: int, at: Indices) -> Sequence[object]:
-            source = part.indexed
+        def holds(part: Part, epoch: int, found: Found) -> Sequence[object]:
+            source, at = part.indexed, found.indices
             return source.fetch_ahead(at, epoch) if source.fetches_ahead else [None] * len(at)
 
         return self._each(indices, holds)
@@ -119,13 +121,12 @@ class Combined(Composable):
         return facts
 
     def stamps(self, indices: Sequence[int]) -> list[str]:
-        stamps = [""] * len(indices)
-        for part, epoch, found in self._find(np.array(indices, np.int64)):
-            inner = stamps_of(part.indexed.at_epoch(epoch), found.indices.tolist())
+        def stamps(part: Part, epoch: int, found: Found) -> list[str]:
             prefix = f"{found.part} " if len(self._parts) > 1 else ""
-            for place, stamp in zip(found.places.tolist(), inner, strict=True):
-                stamps[place] = prefix + stamp
-        return stamps
+            inner = stamps_of(part.indexed.at_epoch(epoch), found.indices.tolist())
+            return [prefix + stamp for stamp in inner]
+
+        return self._each(np.array(indices, np.int64), stamps)
 
     def select(self, indices: Indices) -> Selection | None:
         if self._table is None:
@@ -166,12 +167,12 @@ class Combined(Composable):
                     yield part, epoch, group
 
     def _each(
-        self, indices: Indices, ask: Callable[[Part, int, Indices], Sequence[Any]]
+        self, indices: Indices, ask: Callable[[Part, int, Found], Sequence[Any]]
     ) -> list[Any]:
         """An answer for each index. A part is asked for all of its own at once."""
         answers: list[Any] = [None] * len(indices)
         for part, epoch, found in self._find(indices):
-            given = ask(part, epoch, found.indices)
+            given = ask(part, epoch, found)
             for place, answer in zip(found.places.tolist(), given, strict=True):
                 answers[place] = answer
         return answers
