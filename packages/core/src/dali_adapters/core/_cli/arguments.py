@@ -1,6 +1,7 @@
 """The arguments that name a data set, and the source that they open."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,9 @@ from .._errors import escaped
 from .._source.files.file_list import file_list
 from .._source.files.image_folder import image_folder
 from .._source.files.labelled import Files
+from .._source.store.store import located
+from .._source.store.urls import is_url
+from .shards import FIELD_OPTIONS, SHARD_OPTIONS, URL_OPTIONS, RecordImages, format_of, open_shards
 
 
 def positive(text: str) -> int:
@@ -45,29 +49,62 @@ _LIST_OPTIONS: dict[str, dict[str, Any]] = {
 }
 
 
+Images = Files | RecordImages
+"""A source whose samples are ``{"image": bytes, "label": ..., "path": str}``."""
+
+
 def add_source_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", type=Path, metavar="PATH", help="an image folder, or a list file")
-    parser.add_argument("--classes", nargs="+", metavar="NAME", help="the names in label order")
-    for title, options in (("for a folder", _FOLDER_OPTIONS), ("for a list", _LIST_OPTIONS)):
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="an image folder, a list file, or shards")
+    add("--classes", nargs="+", metavar="NAME", help="the names in label order")
+    groups = {
+        "for a folder": _FOLDER_OPTIONS,
+        "for a list": _LIST_OPTIONS,
+        "for shards": SHARD_OPTIONS | FIELD_OPTIONS,
+        "for URLs": URL_OPTIONS,
+    }
+    add_options(parser, groups)
+
+
+def add_options(parser: argparse.ArgumentParser, groups: dict[str, dict[str, Any]]) -> None:
+    """Add a flag for each keyword argument in each group."""
+    for title, options in groups.items():
         group = parser.add_argument_group(title)
         for name, settings in options.items():
             group.add_argument(_flag(name), **settings)
 
 
-def open_source(arguments: argparse.Namespace) -> Files:
-    path = arguments.path.expanduser()
-    if not path.exists():
-        raise FileNotFoundError(f"there is no folder or file {escaped(path)}; check the path")
-    given = {name: value for name, value in vars(arguments).items() if value is not None}
-    ours, others = _FOLDER_OPTIONS, _LIST_OPTIONS
-    if not path.is_dir():
-        ours, others = others, ours
-    for name in given.keys() & others:
-        raise ValueError(
-            f"{_flag(name)} does not apply to a {'folder' if path.is_dir() else 'list'}"
+def open_source(arguments: argparse.Namespace) -> Images:
+    path = located(arguments.paths[0])
+    is_folder = not is_url(path) and Path(path).is_dir()
+    if len(arguments.paths) > 1 or arguments.format or (format_of(path) and not is_folder):
+        _given(arguments, SHARD_OPTIONS | FIELD_OPTIONS | URL_OPTIONS, "shards")
+        records = open_shards(arguments)
+        return RecordImages(records, arguments.image, arguments.label, arguments.classes)
+    if is_folder:
+        return image_folder(path, **_given(arguments, _FOLDER_OPTIONS, "a folder"))
+    if not is_url(path) and not Path(path).exists():
+        raise FileNotFoundError(
+            f"there is no folder or file {escaped(path)}; check the path, or for a pattern of "
+            "shards, pass --format"
         )
-    options = {name: given[name] for name in given.keys() & {"classes", *ours}}
-    return image_folder(path, **options) if path.is_dir() else file_list(path, **options)
+    return file_list(path, **_given(arguments, _LIST_OPTIONS | URL_OPTIONS, "a list"))
+
+
+def _given(arguments: argparse.Namespace, ours: Collection[str], kind: str) -> dict[str, Any]:
+    """The options that were given, all of which must be for this kind of source."""
+    names = [
+        "classes",
+        *_FOLDER_OPTIONS,
+        *_LIST_OPTIONS,
+        *SHARD_OPTIONS,
+        *FIELD_OPTIONS,
+        *URL_OPTIONS,
+    ]
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    for name in given.keys() - {"classes", *ours}:
+        raise ValueError(f"{_flag(name)} does not apply to {kind}")
+    return given
 
 
 def _flag(name: str) -> str:

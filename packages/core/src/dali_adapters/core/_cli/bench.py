@@ -8,7 +8,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from .. import Loader, vision
+from .. import Blocks, Loader, vision
 from .arguments import add_source_arguments, open_source, positive
 
 
@@ -28,12 +28,14 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.seconds > 0:
         raise ValueError(f"--seconds must be above 0, not {arguments.seconds}")
     source = open_source(arguments)
+    lanes = 4 * arguments.batch_size
+    shuffle = Blocks(lanes=lanes) if source.fetches_ahead else True
     make_loader = partial(
         Loader,
         source,
         graph=partial(_augment, arguments.size),
         batch_size=arguments.batch_size,
-        shuffle=True,
+        shuffle=shuffle,
         workers=arguments.workers,
         framework=arguments.framework,
         device=arguments.device,
@@ -57,7 +59,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     print(
         f"Random crop to {arguments.size}, flip and normalise, in {arguments.framework} batches of "
-        f"{arguments.batch_size}, with no training step"
+        f"{arguments.batch_size}, with shuffle={shuffle} and no training step"
     )
     print(stats)
     if stats.samples > len(source):

@@ -1,4 +1,4 @@
-"""Decode every image of a folder or list, and report the bad files and the class counts."""
+"""Decode every image of a folder, a list or shards, and report bad files and class counts."""
 
 import argparse
 import json
@@ -6,14 +6,15 @@ import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from tqdm import tqdm
 
-from .._errors import escaped
+from .._errors import ShardError, escaped
 from .._images.formats import decoded
 from .._source.files.labelled import Files
-from .arguments import add_source_arguments, open_source, positive
+from .arguments import Images, add_source_arguments, open_source, positive
 
 _CHUNK = 16
 _CLASSES_SHOWN = 30
@@ -27,11 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     source = open_source(arguments)
-    faults = _find_faults(source, arguments.workers)
+    faults, labels = _examine(source, arguments.workers)
     report = {
         "files": len(source),
         "good": len(source) - len(faults),
-        "classes": _count_classes(source, faults),
+        "classes": _count_classes(source, faults, labels),
         "bad": [
             {"index": index, "path": source.path_of(index), "error": error}
             for index, error in faults.items()
@@ -41,47 +42,65 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if faults else 0
 
 
-def _find_faults(source: Files, workers: int | None) -> dict[int, str]:
-    """What is wrong with each bad file. Not by a loader, which gives up if all at first are bad."""
+class _Findings(NamedTuple):
+    faults: dict[int, str]
+    """What is wrong with each bad file."""
+
+    labels: Counter[int]
+    """The good files of each class."""
+
+
+def _examine(source: Images, workers: int | None) -> _Findings:
+    """Not by a loader, which gives up if all files at first are bad."""
     indices = range(len(source))
     chunks = [indices[start : start + _CHUNK] for start in indices[::_CHUNK]]
-    faults: dict[int, str] = {}
+    faults, labels = findings = _Findings({}, Counter())
     pool = ThreadPoolExecutor(workers)
     bar = tqdm(total=len(source), desc="Decoding", unit=" files", disable=None, leave=False)
     with bar, warnings.catch_warnings():
         # Pillow's remarks on odd metadata name no file, and do not make one bad.
         warnings.filterwarnings("ignore", module="PIL")
         try:
-            results = pool.map(partial(_faults_in, source), chunks)
+            results = pool.map(partial(_findings_in, source), chunks)
             for chunk, found in zip(chunks, results, strict=True):
-                faults |= found
+                faults.update(found.faults)
+                labels.update(found.labels)
                 bar.set_postfix(bad=len(faults), refresh=False)
                 bar.update(len(chunk))
         finally:
             pool.shutdown(cancel_futures=True)
-    return faults
+    return findings
 
 
-def _faults_in(source: Files, indices: range) -> dict[int, str]:
-    faults = {}
+def _findings_in(source: Images, indices: range) -> _Findings:
+    faults, labels = findings = _Findings({}, Counter())
+    _held = source.fetch_ahead(np.array(indices))
     for index in indices:
         try:
-            decoded(source[index]["image"])
+            sample = source[index]
+            decoded(sample["image"])
+            labels.update(_classes_in(sample["label"], source))
+        except ShardError:
+            raise
         except Exception as error:  # Decoders raise nearly every kind.
             faults[index] = getattr(error, "strerror", None) or str(error) or type(error).__name__
-    return faults
+    return findings
 
 
-def _count_classes(source: Files, faults: dict[int, str]) -> dict[str, int]:
-    """The good files of each class. Empty where the labels are measurements, or there are none."""
-    counts = Counter(dict.fromkeys(range(len(source.classes)), 0))
-    for index in range(len(source)):
-        label = source.label_of(index)
-        if source.classes and isinstance(label, list):
-            counts.update(dict.fromkeys(label, int(index not in faults)))
-        elif isinstance(label, int):
-            counts[label] += index not in faults
-    return {source.classes[n] if source.classes else str(n): counts[n] for n in sorted(counts)}
+def _classes_in(label: Any, source: Images) -> set[int]:
+    """Empty where the label is a measurement, or there is none."""
+    if source.classes and isinstance(label, list):
+        return set(label)
+    return {label} if isinstance(label, int) else set()
+
+
+def _count_classes(source: Images, faults: dict[int, str], good: Counter[int]) -> dict[str, int]:
+    """The good files of each class, even of one that has none."""
+    names = dict(enumerate(source.classes))
+    labels = {*names, *good}
+    if isinstance(source, Files):
+        labels.update(*(_classes_in(source.label_of(index), source) for index in faults))
+    return {names.get(label, str(label)): good[label] for label in sorted(labels)}
 
 
 def _as_text(report: dict[str, Any]) -> str:

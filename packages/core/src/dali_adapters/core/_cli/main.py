@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from .._errors import SampleError, escaped_lines
-from . import bench, check, doctor, preview
+from .._errors import SampleError, ShardError, escaped_lines
+from . import bench, check, doctor, index, preview
 
-_COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench}
+_COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench, "index": index}
 _FOUND_FAULTS, _COULD_NOT_RUN, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 _KEYWORD = r"(?<= )([a-z_]+)=(?=([\w\"']?))"
@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Otherwise Python complains when it flushes the stream again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except SampleError as error:
+    except (SampleError, ShardError) as error:
         report("error", error)
         return _FOUND_FAULTS
     except (ImportError, LookupError, OSError, RuntimeError, ValueError) as error:
