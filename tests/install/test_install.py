@@ -45,6 +45,16 @@ assert isinstance(batch["image"], torch.Tensor)
 print(batch["image"][:, 8, 8].tolist(), batch["label"].tolist())
 """
 
+RECORDS = """
+import fsspec, pyarrow, pyarrow.parquet
+from dali_adapters.core import parquet
+
+assert all(map(fsspec.get_filesystem_class, ["http", "s3"]))
+with fsspec.open("memory://data/a.parquet", "wb") as file:
+    pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2]}), file)
+print(list(parquet("memory://data/*.parquet", cache="cache")))
+"""
+
 
 def run(*command, cwd, **variables):
     environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | variables
@@ -156,6 +166,13 @@ def test_it_installs_from_released_wheels(environment, release, tmp_path):
     (root,) = release.glob("dali_adapters-*.whl")
     environment.install("--find-links", release, f"{root}[torch]")
     environment.assert_works(tmp_path)
+
+
+def test_the_extras_for_records_bring_all_that_they_need(environment, release, tmp_path):
+    (root,) = release.glob("dali_adapters-*.whl")
+    environment.install("--find-links", release, f"{root}[remote,parquet]")
+    output = run(environment.folder / "bin/python", "-c", RECORDS, cwd=tmp_path)
+    assert output.strip() == "[{'n': 1}, {'n': 2}]"
 
 
 @pytest.mark.parametrize("extra", FRAMEWORKS)

@@ -117,6 +117,6 @@ def s3():
             "key": "test-key",
             "secret": "test-secret",
             "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "client_kwargs": {"region_name": "us-east-1"},
+            "client_kwargs": {"region_name": "eu-west-1"},
         }
         server.stop()

@@ -1,10 +1,12 @@
 import base64
 import os
 import pickle
+import tarfile
 import traceback
 from urllib.parse import quote
 
 import aiohttp
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -59,11 +61,14 @@ def test_ranks_together_fetch_each_byte_once(server, remote, world, requests):
 def test_a_resume_fetches_only_the_blocks_that_it_needs(server, remote):
     source, _ = remote(400, 400)
     order = numbers(source, shuffle=Blocks(8, 8))
-    blocks = [start for _, start, _ in sorted(server.sent)]
+    with tarfile.open("s-00.tar") as archive:
+        starts = np.array([member.offset for member in archive][::2])
     server.sent.clear()
     assert numbers(source, {"position": 300}, shuffle=Blocks(8, 8)) == order[300:]
-    fetched = {sum(first <= start for first in blocks) - 1 for _, start, _ in server.sent}
-    assert fetched == {number // 8 for number in order[300:]}
+    spans = [starts.searchsorted([start, start + size]) for _, start, size in server.sent]
+    assert {number // 8 for span in spans for number in range(*span)} == {
+        number // 8 for number in order[300:]
+    }
 
 
 @pytest.mark.parametrize(("shuffle", "requests"), [(False, 10), (Blocks(10, 2), 4), (True, 40)])
@@ -214,6 +219,14 @@ def test_a_list_takes_a_url_as_root_and_in_its_rows(server, folder, files, heade
     assert listed(folder, text([f"files/{NAMES[0]}", *urls[1:]])) == files
     (folder / "files/list.csv").write_text(text(NAMES))
     assert file_list(f"{server.url}/files/list.csv")[1]["image"] == files[1][0]
+
+
+@pytest.mark.parametrize(("rest", "label"), [("", None), (" 3", 3), (";3", 3)])
+def test_a_comma_in_a_url_separates_nothing(folder, rest, label):
+    url = "http://127.0.0.1:1/w_1,h_2/a.jpg"
+    (folder / "list.txt").write_text(f"{url}{rest}\n" * 2)
+    source = file_list("list.txt")
+    assert (source.path_of(1), source.label_of(1)) == (url, label)
 
 
 def test_a_column_of_urls_beside_one_of_files_is_read_only_on_request(server, folder, files):

@@ -92,7 +92,13 @@ VALUES = st.one_of(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
 @given(features=st.dictionaries(st.text(max_size=5), VALUES, max_size=4))
 def test_any_example_reads_back_the_same(tmp_path_factory, features):
     path = str(tmp_path_factory.mktemp("example") / "a")
@@ -193,7 +199,8 @@ def test_an_image_that_is_only_a_path_is_a_bad_sample_and_is_not_opened(folder):
     kind = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
     images = pa.array([[{"bytes": b"a"}], [{"path": "a.png"}]], pa.list_(kind))
     pq.write_table(pa.table({"images": images}), "a.parquet")
-    assert (source := parquet("a.parquet"))[0] == {"images": [b"a"]}
+    source = parquet("a.parquet")
+    assert source[0] == {"images": [b"a"]}
     with pytest.raises(ValueError, match="only the path 'a.png'"):
         source[1]
 

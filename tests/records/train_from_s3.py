@@ -23,12 +23,10 @@ if (checkpoint := Path("checkpoint.pt")).exists():
     model.load_state_dict(saved["model"])
     loader.load_state_dict(saved["loader"])
 
-parallel = torch.nn.parallel.DistributedDataParallel(model)
-optimizer = torch.optim.SGD(model.parameters(), lr=1.0)
 for step, batch in enumerate(loader, 1):
-    optimizer.zero_grad()
-    (-world * parallel(batch["n"]).sum()).backward()
-    optimizer.step()
+    [gradient] = torch.autograd.grad(-model(batch["n"]).sum(), model.weight)
+    dist.all_reduce(gradient)
+    model.weight.data -= gradient
     if world == 2 and step == SAVE_AT and rank == 0:
         torch.save({"model": model.state_dict(), "loader": loader.state_dict()}, checkpoint)
     if world == 2 and step == STALL_AT:

@@ -1,4 +1,4 @@
-"""What needs only the standard library. `tests/records` has each format's own writer, and stores."""
+"""What needs only the standard library. `tests/records` has the formats' writers, and stores."""
 
 import bz2
 import gzip

@@ -85,8 +85,8 @@ def open_source(arguments: argparse.Namespace) -> Images:
         return image_folder(path, **_given(arguments, _FOLDER_OPTIONS, "a folder"))
     if not is_url(path) and not Path(path).exists():
         raise FileNotFoundError(
-            f"there is no folder or file {escaped(path)}; check the path, or for a pattern of "
-            "shards, pass --format"
+            f"there is no folder or file {escaped(arguments.paths[0])}; check the path, or "
+            "for a pattern of shards, pass --format"
         )
     return file_list(path, **_given(arguments, _LIST_OPTIONS | URL_OPTIONS, "a list"))
 

@@ -69,5 +69,6 @@ def _with_flags(message: str, arguments: argparse.Namespace) -> str:
             return match[0]
         return f"--{match[1].replace('_', '-')}{' ' if match[2] else ''}"
 
-    given = [re.escape(str(value)) for value in vars(arguments).values() if isinstance(value, Path)]
+    files = [value for value in vars(arguments).values() if isinstance(value, Path)]
+    given = [re.escape(str(name)) for name in [*getattr(arguments, "paths", ()), *files] if name]
     return re.sub("|".join([_KEYWORD, _QUOTED, _PATH, *given]), flag, message)

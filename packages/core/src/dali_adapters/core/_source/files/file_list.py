@@ -88,7 +88,7 @@ def file_list(
         exists = (_is_file(folder, files.path_of(index)) for index in _probes(files))
     else:
         files = remote = RemoteFiles(folder, names, labels.values, labels.classes, store)
-        if is_url(os.fsdecode(names[: names.index(0)])):
+        if b"://" in names[: names.index(0)]:  # Whole URLs do not depend on root.
             return files
         exists = (store.has(remote.url_of(index)) for index in _probes(files))
     # A missing file is a bad sample, found when it is read. If all are missing, root is wrong.

@@ -142,8 +142,8 @@ class Framed(Records):
         if len(data) == end - start:
             return data
         logger.warning("the server of %s ignores ranges, so shards are copied to the cache", file)
-        self._session().ignores_ranges = True
         self._copy(file, None, partial(io.BytesIO, data)).close()
+        self._session().ignores_ranges = True
         return data[start:end]
 
     def _copy(

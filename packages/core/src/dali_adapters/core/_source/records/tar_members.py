@@ -64,6 +64,10 @@ def members(stream: BinaryIO, *, whole: bool) -> Iterator[Member]:
             headers.append(text := read_exactly(stream, size + -size % BLOCK))
             extended.update(_pax(text[:size]) if flag in _PAX else {_GNU_LONG[flag]: _text(text)})
             continue
+        has_more = flag == b"S" and block[482]  # GNU's map of a sparse file goes on in more blocks.
+        while has_more:
+            headers.append(read_exactly(stream, BLOCK))
+            has_more = headers[-1][504]
         kind = SPARSE if not _SPARSE_KEYS.isdisjoint(extended) else _KINDS.get(flag, OTHER)
         size = (
             0

@@ -137,8 +137,9 @@ class Store:
         system = self._clients().of(pattern)
         server = pattern.removesuffix(system._strip_protocol(pattern))
         return [
-            File(server + path, details["size"], version)
-            if (version := version_in(details))
+            # Some drivers write a time in one way in a listing, and in another for one file.
+            File(server + path, details["size"], details["ETag"])
+            if "ETag" in details
             else server + path
             for path, details in sorted(system.glob(pattern, detail=True).items())
             if details["type"] != "directory" and not path.rpartition("/")[2].startswith(".")

@@ -14,6 +14,7 @@ Column = int | str
 
 # These match a heading in lower case, without its spaces and punctuation.
 _PATH = re.compile(r"(image|img|photo|picture|file|rel|relative|full|f)*(path|name|file|id)?s?")
+_URL = re.compile(r"\w*ur[li]s?|(image|img|photo|picture|file)?link")
 _LABEL = re.compile(r"(label|class|target|category|classes)s?(id|idx|index|name)?")
 _NUMBERED_LABEL = re.compile(r"(label|class|target)\d*")
 _ALSO_A_LABEL = re.compile(r"y|tags?|klasse|classe|clase|kategorie|cat[eé]gor[ií][ae]|etiqueta")
@@ -108,7 +109,7 @@ def _key(heading: str) -> str:
 
 
 def _is_path_heading(heading: str) -> bool:
-    return bool(_key(heading) and _PATH.fullmatch(_key(heading)))
+    return bool((key := _key(heading)) and (_PATH.fullmatch(key) or _URL.fullmatch(key)))
 
 
 def _is_numbered(header: Row) -> bool:
@@ -193,7 +194,8 @@ def _resolve(argument: str, column: Column, names: Sequence[str], data: Sequence
 
 def _guess_path(with_files: Sequence[int], names: Sequence[str], first: Row) -> int:
     named = [c for c in with_files if c < len(names) and _is_path_heading(names[c])]
-    for candidates in (with_files, named):
+    local = [c for c in named if not _URL.fullmatch(_key(names[c]))]
+    for candidates in (with_files, local):
         if len(candidates) == 1:
             return candidates[0]
     raise ListError(

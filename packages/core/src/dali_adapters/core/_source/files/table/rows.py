@@ -10,7 +10,7 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from ...store.urls import shown
+from ...store.urls import is_url, shown
 from ..names import IMAGE_EXTENSIONS
 from .errors import ListError
 
@@ -140,7 +140,7 @@ def sniff(text: str, exists: Exists, separator: str | None, *, split_rest: bool 
     """The dialect under which the most rows at the top of `text` name a file."""
     exists = cache(exists)
 
-    def merit(dialect: Dialect) -> tuple[int, int, int]:
+    def merit(dialect: Dialect) -> tuple[int, ...]:
         rows: list[Row] = []
         # A dialect that breaks down is judged by the rows before; if it wins, it fails again.
         with suppress(ListError):
@@ -149,7 +149,11 @@ def sniff(text: str, exists: Exists, separator: str | None, *, split_rest: bool 
         found = [row for row in rows if any(map(exists, row.cells))]
         named = [row for row in rows if any(map(named_like_image, row.cells))]
         widths = Counter(len(row.cells) for row in found or named)
-        return len(found), len(named), max(widths.values(), default=0)
+        # Any part of a URL passes for one, with or without the cells that follow it.
+        urls = [(c, row) for row in found for c in row.cells if is_url(c) and exists(c)]
+        uncut = sum(named_like_image(url) for url, _ in urls)
+        with_more = sum(row.width > 1 for _, row in urls)
+        return len(found), len(named), uncut, max(widths.values(), default=0), with_more
 
     # Of equals the first wins: the plainest reading, and a real separator before blanks.
     candidates = [Dialect(None)] if separator is None else []
