@@ -1,8 +1,10 @@
 """What `Loader` promises about torch's own types."""
 
+import contextlib
 import copy
 import pickle
 import random
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from torch.utils.data import Dataset, IterableDataset, TensorDataset, WeightedRa
 
 from dali_adapters.core import Padded, columns
 from dali_adapters.torch import Loader
+from dali_adapters.torch._adapter import TorchAdapter
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -169,3 +172,26 @@ def test_global_generators_never_repeat_across_processes_ranks_and_epochs(monkey
         assert len({*epochs[0], *epochs[1]}) == 2 * 8 * 3
         assert draws(1, 2, epoch=1) == epochs[1][4 * 3 :]
     assert torch.equal(torch.get_rng_state(), own_generator)
+
+
+def test_the_copy_to_pinned_memory_is_made_ahead_and_only_the_upload_by_the_caller(monkeypatch):
+    calls, empty_like, caller = [], torch.empty_like, threading.get_ident()
+
+    def pinned(tensor, pin_memory):
+        calls.append(("pin", pin_memory, threading.get_ident() == caller))
+        return empty_like(tensor)
+
+    def upload(tensor, device, non_blocking):
+        calls.append((str(device), non_blocking, threading.get_ident() == caller))
+        return tensor
+
+    rows = [{"x": GRID.bfloat16() + n, "run": np.arange(n), "pad": np.ones(n)} for n in (1, 2)]
+    monkeypatch.setattr(TorchAdapter, "current_gpu", lambda adapter: 1)
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch, "empty_like", pinned)
+    monkeypatch.setattr(torch.Tensor, "to", upload)
+    [batch] = Loader(rows, batch_size=2, pad={"pad": None}, workers=1)
+    assert calls == [("pin", True, False)] * 5 + [("cuda:1", True, True)] * 5
+    assert torch.equal(batch["x"], torch.stack([row["x"] for row in rows]))
+    assert (type(batch["run"]), batch["run"][1].tolist()) == (list, [0, 1])
+    assert batch["pad"].values.tolist() == [[1, 0], [1, 1]]

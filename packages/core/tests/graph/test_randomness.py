@@ -138,3 +138,18 @@ def test_a_global_generator_in_the_graph_warns_and_dalis_own_does_not(workers):
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         list(Loader(graph=lambda x: x * fn.random.uniform(), **common))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_python_function_warns_only_if_it_draws_from_a_global_generator(workers):
+    def run(function):
+        def graph(x):
+            return fn.python_function(x, function=function)
+
+        list(Loader(np.ones((4, 2)), graph=graph, batch_size=2, workers=workers))
+
+    with pytest.warns(UserWarning, match=r"Python function in `graph` drew .*\(numpy\)"):
+        run(np.random.permutation)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        run(np.sort)

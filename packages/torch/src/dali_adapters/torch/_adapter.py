@@ -2,7 +2,10 @@
 
 import os
 import pickle
+import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,17 +33,20 @@ class TorchAdapter(Adapter):
     array_types = (torch.Tensor,)
 
     def from_numpy(self, array: NDArray[Any], gpu: int | None = None) -> torch.Tensor:
+        if gpu is not None:
+            return self.stage(array, gpu)()
         if dtype := _EXTENSION_TYPES.get(array.dtype.type.__name__):
-            tensor = torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
-        else:
-            tensor = torch.from_numpy(array)
-        if gpu is None:
-            return tensor
+            return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+        return torch.from_numpy(array)
+
+    def stage(self, array: NDArray[Any], gpu: int) -> Callable[[], torch.Tensor]:
         # Only a copy from pinned memory is queued on the current stream without a host wait.
         # pin_memory() would keep memory that DALI has pinned, and may reuse before the copy runs.
         with torch.cuda.device(gpu):
-            staged = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
-            return staged.to(torch.device("cuda", gpu), non_blocking=True)
+            pinned = torch.empty_like(self.from_numpy(array), pin_memory=True)
+        # torch's own copy would start a team of threads for each of a loader's.
+        self.to_numpy(pinned)[...] = array
+        return partial(pinned.to, torch.device("cuda", gpu), non_blocking=True)
 
     def to_numpy(self, value: torch.Tensor) -> NDArray[Any]:
         if name := _EXTENSION_NAMES.get(value.dtype):
@@ -117,6 +123,17 @@ class TorchAdapter(Adapter):
 
     def random_state(self) -> object:
         return torch.default_generator.get_state().numpy().tobytes()
+
+    def watch_transforms(self, report: Callable[[str], None]) -> AbstractContextManager[object]:
+        thread = threading.get_ident()
+
+        def called(module: torch.nn.Module, _inputs: object) -> None:
+            kinds = type(module).__mro__
+            is_transform = any(kind.__module__.startswith("torchvision.") for kind in kinds)
+            if is_transform and threading.get_ident() == thread:
+                report(f"torchvision's {kinds[0].__name__}")
+
+        return torch.nn.modules.module.register_module_forward_pre_hook(called)
 
 
 def _is_dense(tensor: torch.Tensor) -> bool:

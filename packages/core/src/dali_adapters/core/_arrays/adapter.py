@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
@@ -29,6 +30,13 @@ class Adapter(ABC):
     @abstractmethod
     def to_numpy(self, value: Any) -> NDArray[Any]:
         """Give the values on the host, as a view where the framework has one."""
+
+    def stage(self, array: NDArray[Any], gpu: int) -> Callable[[], Any] | None:
+        """Do on a loader's thread what can be done of an upload, such as a copy to pinned memory.
+
+        Gives the rest, which the caller's thread runs in place of `from_numpy`; or None.
+        """
+        return None
 
     def finish(self, batch: Any) -> Any:
         """The last step of a loader's hand-off: a whole batch, or its `BatchInfo`."""
@@ -88,3 +96,7 @@ class Adapter(ABC):
     def random_state(self) -> object:
         """A value that compares equal until something draws from the global generator."""
         return None
+
+    def watch_transforms(self, report: Callable[[str], None]) -> AbstractContextManager[object]:
+        """A scope that names the transforms that this thread calls, if they pass over DataNodes."""
+        return nullcontext()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._collate.batch import Batch
+from .._collate.handoff import staged_batch
 from .._collate.padding import shape_batch
 from .._errors import Skipped
 from .._order.steps import Step
@@ -75,21 +76,28 @@ class Assembler:
         batch = setup.collate(samples, sources)
         setup.timers.add("collate", time.perf_counter() - began)
         setup.draws.check("threads" if setup.readers else None)
-        graph = self.graph
-        run = graph.start(batch, step.epoch, step.position, len(samples)) if graph else None
-        setup.draws.check("graph" if run else None)
+        run = None
+        if self.graph:
+            with setup.draws.tracing():
+                run = self.graph.start(batch, step.epoch, step.position, len(samples))
         setup.draws.end()
         return Assembly(step, layout, batch, run)
 
     def finish(self, assembly: Assembly) -> Ready:
-        """Wait for the graph, and pad. Raises `GraphFailure` if a sample is to blame."""
+        """Wait for the graph, pad, and stage. Raises `GraphFailure` if a sample is to blame."""
         step, (slots, keep, indices), batch, run = assembly
         if self.graph and run:
-            batch = self.graph.finish(run, keep)
+            task = run.trace.task
+            with self.setup.draws.running(calls_python=bool(task and task.calls_python)):
+                batch = self.graph.finish(run, keep)
         if self.setup.pad or self.setup.ragged:
             sources = step.indices if slots is None else step.indices[slots]
             kept = sources if keep is None else sources[keep]
             batch = shape_batch(batch, self.setup.pad, self.setup.ragged, kept)
+        if self.setup.gpu is not None:
+            began = time.perf_counter()
+            batch = staged_batch(batch, self.setup.adapter, self.setup.gpu)
+            self.setup.timers.add("collate", time.perf_counter() - began)
         return Ready(step, batch, indices)
 
     def _layout(self, step: Step, bad: Collection[int]) -> Layout:

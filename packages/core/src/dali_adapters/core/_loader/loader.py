@@ -112,7 +112,7 @@ class BaseLoader(Settings):
         components, adapter = self._runtime.components, self.adapter()
         order = components.orders.for_peeking(self, adapter)
         gpu = choose_gpu(self.device, adapter, with_dali=bool(self.graph))
-        setup = replace(components.setup(self, order, gpu), prefetch=0, timers=Timers())
+        setup = replace(components.setup(self, order, adapter, gpu), prefetch=0, timers=Timers())
         if setup.processes:  # They would cost more to start than they could save.
             setup = replace(setup, processes=False, readers=0)
         deliver = self._delivery(adapter, setup)
@@ -160,7 +160,7 @@ class BaseLoader(Settings):
         order = start.steering.apply(components.orders.current(self, adapter))
         if unsure := components.orders.may_be_sharded(self, order):
             notices.warn("sharding", unsure)
-        setup = components.setup(self, order, self._choose_gpu(adapter))
+        setup = components.setup(self, order, adapter, self._choose_gpu(adapter))
         deliver = self._delivery(adapter, setup)
         budget = ErrorBudget(self.max_errors, from_start=start.is_whole)
         runtime.skipped = budget.skipped

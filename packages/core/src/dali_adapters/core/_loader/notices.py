@@ -2,8 +2,11 @@
 
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Literal
 
+from .._arrays.registry import imported_adapters
 from .._read.randomness import GlobalGenerators
 from .._stats import Timers
 
@@ -46,11 +49,20 @@ _MESSAGES = {
         "get the same numbers. Use the operators of fn.random there, or move the transform to "
         "`read` or `after`"
     ),
+    "transform": (
+        "`graph` called {}, which passes DataNodes through unchanged, so it does nothing there. "
+        "Move it to `read` or `after`, or use the operators of `vision` and fn"
+    ),
+    "function": (
+        "a Python function in `graph` drew from a global generator ({}), so a resumed run will not "
+        "repeat its numbers. Pass it the result of an operator of fn.random, or move it to `read` "
+        "or `after` and give that a parameter named rng"
+    ),
 }
 
 
 class DrawWatch:
-    """Looks for draws from global generators in a loader's first batch.
+    """Looks for draws from global generators, and idle transforms, in a loader's first batch.
 
     Only then is the caller sure to be waiting, and so not to be drawing itself.
     """
@@ -58,7 +70,7 @@ class DrawWatch:
     def __init__(self) -> None:
         self.found: tuple[str, str] | None = None
         self._generators: GlobalGenerators | None = None
-        self._done = False
+        self._done = self._has_run = False
 
     def begin(self) -> None:
         """Work on an epoch's first batch begins."""
@@ -70,6 +82,27 @@ class DrawWatch:
             drawn = generators.drawn()
             self.found = (suspect, ", ".join(drawn)) if suspect and drawn else None
             self._generators = GlobalGenerators() if drawn else generators
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """The scope in which the graph function may be called."""
+        transforms: list[str] = []
+        with ExitStack() as watching:
+            for adapter in imported_adapters() if self._generators else ():
+                watching.enter_context(adapter.watch_transforms(transforms.append))
+            yield
+        self.check("graph")
+        if transforms:
+            self.found = "transform", transforms[0]
+
+    @contextmanager
+    def running(self, *, calls_python: bool) -> Iterator[None]:
+        """The scope in which DALI runs a batch."""
+        generators = GlobalGenerators() if calls_python and not self._has_run else None
+        self._has_run = True
+        yield
+        if generators and not self.found and (drawn := generators.drawn()):
+            self.found = "function", ", ".join(drawn)
 
     def end(self) -> None:
         """The first batch has been collated, and the graph traced."""

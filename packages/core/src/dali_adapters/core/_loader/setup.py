@@ -1,11 +1,12 @@
 """Make what an epoch runs on from a loader's settings."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._arrays.adapter import Adapter
 from .._arrays.buffers import Buffers
 from .._collate.collator import Collate, Collator, CustomCollator
 from .._collate.gather import Gatherer
@@ -37,6 +38,7 @@ class Setup:
     graph: "Graph | None"
     pad: Mapping[str, Pad]
     ragged: Collection[str]
+    adapter: Adapter = field(compare=False)
     gpu: int | None
     readers: int
     decoders: int
@@ -64,7 +66,7 @@ class Components:
         self._collate = _collator(settings, self.source, self._buffers)
         self._graph = _graph(settings)
 
-    def setup(self, settings: Settings, order: Order, gpu: int | None) -> Setup:
+    def setup(self, settings: Settings, order: Order, adapter: Adapter, gpu: int | None) -> Setup:
         """What an engine needs to run `order`."""
         cpus = usable_cpus()
         indexed = self.source if isinstance(self.source, Indexed) else None
@@ -79,6 +81,7 @@ class Components:
             graph=self._graph,
             pad=pads(settings.pad),
             ragged=settings.ragged or (),
+            adapter=adapter,
             gpu=gpu,
             readers=workers,
             decoders=min(workers, cpus),
