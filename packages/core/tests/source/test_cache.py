@@ -1,6 +1,7 @@
 """What `cached` gives, and when it asks its source."""
 
 import dataclasses
+import io
 import os
 import pickle
 from collections import OrderedDict
@@ -142,6 +143,17 @@ def test_a_jpeg_is_kept_upright_in_rgb(mode, orientation, tmp_path, folder, pict
     for each in cold_and_warm((path.read_bytes(), 3), folder, image=0):
         np.testing.assert_array_equal(np.asarray(each[0]), expected)
         assert (each[0].orientation, each[1]) == (orientation, 3)
+
+
+@pytest.mark.parametrize(
+    "options", [{"subsampling": 0}, {"subsampling": 1}, {"subsampling": 2}, {"progressive": True}]
+)
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_a_jpeg_has_the_pixels_that_pillow_gives(options, is_damaged, folder, picture, encode):
+    data = encode(picture(0, (83, 61)), **options)
+    data = data[:-100] + data[-2:] if is_damaged else data
+    [kept] = cached([data], folder, image="", key="1")
+    np.testing.assert_array_equal(np.asarray(kept), np.asarray(Image.open(io.BytesIO(data))))
 
 
 def test_a_quality_keeps_fewer_bytes_of_nearly_the_same_image(photos, tmp_path):

@@ -11,9 +11,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 from .._errors import SampleError, ShardError, escaped_lines
-from . import bench, check, doctor, index, preview
+from . import bench, cache, check, doctor, index, preview
 
-_COMMANDS = {"doctor": doctor, "check": check, "preview": preview, "bench": bench, "index": index}
+_COMMANDS = {
+    "doctor": doctor,
+    "check": check,
+    "preview": preview,
+    "bench": bench,
+    "index": index,
+    "cache": cache,
+}
 _FOUND_FAULTS, _COULD_NOT_RUN, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 _KEYWORD = r"(?<= )([a-z_]+)=(?=([\w\"']?))"

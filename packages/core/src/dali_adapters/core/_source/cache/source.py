@@ -147,17 +147,8 @@ class Cached(Composable):
         return [self._codec.decode(content_of(records[key])) for key in keys]
 
     def _record(self, index: int, key: bytes, item: Any) -> bytes:
-        name, short_side, quality, _ = self._settings
-        if name is not None:
-            structure = Structure(item)
-            if name not in structure.names:
-                raise ContractError(
-                    f"cached was to shrink {describe(name)}, but sample {index} has the fields "
-                    f"{structure.names}; name one of them in `image`, or pass image=None"
-                )
-            leaves, at = structure.leaves(item), structure.names.index(name)
-            leaves[at] = shrink(leaves[at], short_side, quality)
-            item = structure.build(leaves)
+        if (name := self._settings.image) is not None:
+            item = self._with_shrunk(name, index, item)
         try:
             return sealed(key, self._codec.encode(item))
         except Unsupported as error:
@@ -165,6 +156,20 @@ class Cached(Composable):
                 f"sample {index} holds {error}, which cached cannot keep; let the source give "
                 "numbers, text, bytes, arrays and images, and make the rest from them in `read`"
             ) from None
+
+    def _with_shrunk(self, name: str, index: int, item: Any) -> Any:
+        size = self._settings.short_side, self._settings.quality
+        if type(item) is dict and name in item:  # The usual case, at a twentieth of the cost.
+            return item | {name: shrink(item[name], *size)}
+        structure = Structure(item, alike=True)
+        if name not in structure.names:
+            raise ContractError(
+                f"cached was to shrink {describe(name)}, but sample {index} has the fields "
+                f"{structure.names}; name one of them in `image`, or pass image=None"
+            )
+        leaves, at = structure.leaves(item), structure.names.index(name)
+        leaves[at] = shrink(leaves[at], *size)
+        return structure.build(leaves)
 
     def _origin(self) -> str:
         count = len(self)
