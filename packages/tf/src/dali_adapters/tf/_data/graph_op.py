@@ -1,7 +1,7 @@
 """NVIDIA's operation for TensorFlow 1 graphs, and the small functions of its plugin."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -15,11 +15,12 @@ from .dali_dataset import reshaped
 from .passes import Outputs
 
 
-def DALIIterator() -> Callable[..., list[Any]]:
+def DALIIterator() -> Any:
     """`DALIIteratorWrapper`."""
     return DALIIteratorWrapper
 
 
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
 def DALIIteratorWrapper(
     pipeline: Any = None,
     serialized_pipeline: bytes | None = None,
