@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from dali_adapters.core import columns, file_list, vision
+from dali_adapters.core import Blocks, columns, file_list, vision
 
 from ..job import MEAN, SIZE, STD, Epoch, Job, read_pickle
 
@@ -22,7 +22,9 @@ def listed(job: Job) -> Any:
         return file_list(listing)
 
 
-def images_of(job: Job, source: Any, framework: str = "torch") -> Epoch:
+def images_of(
+    job: Job, source: Any, framework: str = "torch", shuffle: Blocks | None = None
+) -> Epoch:
     def graph(sample: dict[str, Any]) -> dict[str, Any]:
         image = vision.decode(
             sample["image"],
@@ -35,7 +37,7 @@ def images_of(job: Job, source: Any, framework: str = "torch") -> Epoch:
         )
         return {**sample, "image": image}
 
-    return _epoch(job, framework, source, "image", graph=graph, shuffle=job.training)
+    return _epoch(job, framework, source, "image", graph=graph, shuffle=shuffle or job.training)
 
 
 def arrays(job: Job) -> Epoch:

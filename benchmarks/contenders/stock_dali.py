@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nvidia.dali import Pipeline, fn, types
+from nvidia.dali import Pipeline, fn, tfrecord, types
 
 from ..job import AREA, CENTRE, MEAN, RATIO, SIZE, STD, Epoch, Job
 
 PLUGIN = "nvidia.dali.plugin.pytorch"
 
 
-def images(job: Job, plugin: str = PLUGIN) -> Epoch:
+def images(job: Job, plugin: str = PLUGIN, kind: str | None = None) -> Epoch:
     with _pipeline(job) as pipeline:
-        image, label = _decoded(job)
+        image, label = _decoded(job, kind)
         target = {"size": [SIZE, SIZE]} if job.training else {"resize_shorter": SIZE / CENTRE}
         image = fn.crop_mirror_normalize(
             fn.resize(image, interp_type=types.INTERP_LINEAR, antialias=True, **target),
@@ -51,10 +52,29 @@ def _pipeline(job: Job) -> Pipeline:
     return Pipeline(job.batch_size, job.cpus, device_id=0 if job.device == "cuda" else None, seed=1)
 
 
-def _decoded(job: Job) -> tuple[Any, Any]:
-    encoded, label = fn.readers.file(
-        files=job.files(), labels=job.labels().tolist(), random_shuffle=job.training, name="reader"
-    )
+def _read(job: Job, kind: str | None) -> Any:
+    """The encoded images and the labels, from the job's files or from this kind of shards."""
+
+    def shards(ending: str) -> list[str]:
+        return sorted(map(str, Path(job.folder, "shards").glob(f"*.{ending}")))
+
+    common = {"random_shuffle": job.training, "name": "reader"}
+    if kind == "tar":
+        return fn.readers.webdataset(paths=shards("tar"), ext=["jpg", "cls"], **common)
+    if kind == "RecordIO":
+        return fn.readers.mxnet(path=shards("rec"), index_path=shards("idx"), **common)
+    if kind == "TFRecord":
+        features = {
+            "image": tfrecord.FixedLenFeature((), tfrecord.string, ""),
+            "label": tfrecord.FixedLenFeature((), tfrecord.int64, -1),
+        }
+        paths = {"path": shards("tfrecord"), "index_path": shards("tfidx")}
+        return fn.readers.tfrecord(**paths, features=features, **common).values()
+    return fn.readers.file(files=job.files(), labels=job.labels().tolist(), **common)
+
+
+def _decoded(job: Job, kind: str | None = None) -> tuple[Any, Any]:
+    encoded, label = _read(job, kind)
     device = "mixed" if job.device == "cuda" else "cpu"
     common = {"device": device, "jpeg_fancy_upsampling": True}  # The CPU's quality on a GPU too.
     if not job.training:

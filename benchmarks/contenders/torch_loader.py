@@ -22,13 +22,17 @@ class Files(Dataset[Any]):
         return self.load(self.files[index], self.labels[index])
 
 
-def images(job: Job) -> Epoch:
+def transform_of(job: Job) -> Any:
     if job.training:
         crop = [v2.RandomResizedCrop(SIZE, AREA, RATIO), v2.RandomHorizontalFlip()]
     else:
         crop = [v2.Resize(round(SIZE / CENTRE)), v2.CenterCrop(SIZE)]
     normalise = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD, inplace=True)]
-    transform = v2.Compose(crop + normalise)
+    return v2.Compose(crop + normalise)
+
+
+def images(job: Job) -> Epoch:
+    transform = transform_of(job)
     files = Files(job, lambda path, label: (transform(decode_image(path, mode="RGB")), label))
     return _epoch(job, files, job.cpus, batch_size=job.batch_size, shuffle=job.training)
 

@@ -1,5 +1,6 @@
 """Walk through a tar archive. `tarfile` takes ten times as long, and passes over a cut end."""
 
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -15,6 +16,7 @@ _WITHOUT_DATA = (b"1", b"2", b"3", b"4", b"5", b"6")
 _GNU_LONG = {b"L": b"path", b"K": b"linkpath"}
 _PAX = (b"x", b"X")
 _SPARSE_KEYS = {b"GNU.sparse.size", b"GNU.sparse.major"}
+_OF_INTEREST = re.compile(rb"path=|size=|GNU\.sparse")
 _MOST_HEADERS = 8
 
 
@@ -99,7 +101,10 @@ def _name(header: bytes) -> bytes:
 
 def _pax(text: bytes) -> dict[bytes, bytes]:
     """The fields in lines of ``length key=value``."""
-    fields, start = {}, 0
+    fields: dict[bytes, bytes] = {}
+    start = 0
+    if not _OF_INTEREST.search(text):  # Most hold only times.
+        return fields
     while start < len(text) and text[start]:
         space = text.find(b" ", start, start + 20)
         end = start + _decimal(text[start : max(space, start)])
