@@ -26,7 +26,6 @@ from dali_adapters.core import image_folder, vision
 from dali_adapters.core._dali.graph import stage
 from dali_adapters.core._dali.graph.program import Program
 from dali_adapters.core._dali.graph.trace import Trace, with_conditionals_if_needed
-from dali_adapters.core._images import headers
 from dali_adapters.core._native import library
 from dali_adapters.core._source.files import reading
 from dali_adapters.torch import Loader
@@ -66,12 +65,9 @@ class GilClock:
 
     def __init__(self, patches: ExitStack) -> None:
         self._without_gil: list[float] = []
-        files, jpegs = (
-            library(Path(m.__file__ or "").with_suffix(".c")) for m in (reading, headers)
-        )
         calls = [(backend_impl._Operator, "SetupAndRun")]
-        if files and jpegs:
-            calls += [(files, "measure"), (files, "fill"), (jpegs, "jpeg_headers")]
+        if files := library(Path(reading.__file__).with_suffix(".c")):
+            calls += [(files, "measure"), (files, "fill")]
         for owner, name in calls:
             patches.enter_context(mock.patch.object(owner, name, self._timed(getattr(owner, name))))
 

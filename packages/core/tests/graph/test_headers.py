@@ -15,7 +15,7 @@ NONE = [0, 0, 0]
 @pytest.fixture(params=["C", "Python"])
 def either(request, monkeypatch):
     if request.param == "Python":
-        monkeypatch.setattr(headers, "library", lambda source: None)
+        monkeypatch.setattr(headers, "library", lambda source, **_: None)
     elif sysconfig.get_platform() == "linux-x86_64":
         assert headers.library(headers._SOURCE), "install the core again"
 

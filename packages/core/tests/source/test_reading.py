@@ -27,7 +27,7 @@ def files(tmp_path):
 @pytest.mark.parametrize("built", [True, False])
 def test_each_file_arrives_whole_and_is_closed(files, built, monkeypatch, tmp_path):
     if not built:
-        monkeypatch.setattr(reading, "library", lambda source: None)
+        monkeypatch.setattr(reading, "library", lambda source, **_: None)
     before = psutil.Process().num_fds()
     assert read_files(files[0]) == files[1]
     for path, error in [(tmp_path / "none", FileNotFoundError), (tmp_path, IsADirectoryError)]:
@@ -74,7 +74,7 @@ def test_a_source_gives_the_same_samples_by_the_chunk(tmp_path, labels):
 @pytest.mark.parametrize("built", [True, False])
 def test_a_stamp_is_the_size_and_two_times(files, built, monkeypatch, tmp_path):
     if not built:
-        monkeypatch.setattr(reading, "library", lambda source: None)
+        monkeypatch.setattr(reading, "library", lambda source, **_: None)
     os.utime(files[0][1], ns=(1, 1_234_567_890_123))
     facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files[0])]
     assert [tuple(map(int, stamp.split())) for stamp in file_stamps(files[0])] == facts

@@ -4,6 +4,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/types.h>
+
+// From Python's stable ABI, so one build serves every version and needs none of its headers.
+typedef struct PyObject PyObject;
+PyObject *PyList_GetItem(PyObject *list, ssize_t index);
+char *PyBytes_AsString(PyObject *bytes);
+ssize_t PyBytes_Size(PyObject *bytes);
 
 enum {
     BASELINE = 0xC0,
@@ -117,7 +124,11 @@ static Header header_of(const uint8_t *data, int64_t size) {
     return none;
 }
 
-void jpeg_headers(const uint8_t *const *files, const int64_t *sizes, int64_t count, Header *out) {
-    for (int64_t row = 0; row < count; row++)
-        out[row] = header_of(files[row], sizes[row]);
+// Takes a list of `bytes`, and keeps the GIL: this needs so little time that to wait for it again
+// would cost more.
+void jpeg_headers(PyObject *files, int64_t count, Header *out) {
+    for (int64_t row = 0; row < count; row++) {
+        PyObject *file = PyList_GetItem(files, row);
+        out[row] = header_of((const uint8_t *)PyBytes_AsString(file), PyBytes_Size(file));
+    }
 }

@@ -37,14 +37,12 @@ def jpeg_headers(leaves: Sequence[object]) -> NDArray[np.int32]:
 
     The row is all zeros unless the leaf is a `bytes` object with an ordinary JPEG file.
     """
-    files = [leaf if isinstance(leaf, bytes) else b"" for leaf in leaves]
-    count, compiled = len(files), library(_SOURCE)
+    files = [leaf if type(leaf) is bytes else b"" for leaf in leaves]
+    count, compiled = len(files), library(_SOURCE, keeps_gil=True)
     if compiled is None:
         return np.array(list(map(_header, files)), np.int32).reshape(count, 3)
     headers = np.empty((count, 3), np.int32)
-    starts, sizes = (ctypes.c_char_p * count)(), np.fromiter(map(len, files), np.int64, count)
-    starts[:] = files
-    compiled.jpeg_headers(starts, sizes.ctypes, ctypes.c_int64(count), headers.ctypes)
+    compiled.jpeg_headers(ctypes.py_object(files), ctypes.c_int64(count), headers.ctypes)
     return headers
 
 

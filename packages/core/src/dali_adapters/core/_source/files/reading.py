@@ -2,8 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..._native import library
@@ -32,13 +31,13 @@ def read_file(path: str) -> bytes:
 
 def read_files(paths: Sequence[str]) -> list[bytes]:
     """The content of each file."""
-    compiled = library(_SOURCE)
-    if compiled is None or not paths:
+    compiled, with_gil = library(_SOURCE), library(_SOURCE, keeps_gil=True)
+    if not (compiled and with_gil and paths):
         return list(map(read_file, paths))
     names, count, files = _names(paths), ctypes.c_int64(len(paths)), [b""] * len(paths)
     sizes, buffers = (ctypes.c_int64 * len(paths))(), (ctypes.c_void_p * len(paths))()
     compiled.measure(names, count, sizes)
-    _allocate(compiled)(files, count, sizes, buffers)
+    with_gil.allocate(ctypes.py_object(files), count, sizes, buffers)
     if compiled.fill(names, count, sizes, buffers):
         rows = zip(paths, files, sizes, strict=True)
         return [data if size > 0 else read_file(path) for path, data, size in rows]
@@ -62,10 +61,3 @@ def _names(paths: Sequence[str]) -> bytes:
     if names.count(0) >= len(paths):
         raise ValueError("a path holds a zero byte")
     return names
-
-
-@cache
-def _allocate(compiled: ctypes.CDLL) -> Callable[..., None]:
-    pointer = ctypes.c_void_p
-    keeping_gil = ctypes.PYFUNCTYPE(None, ctypes.py_object, ctypes.c_int64, pointer, pointer)
-    return keeping_gil(("allocate", compiled))
