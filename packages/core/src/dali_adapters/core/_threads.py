@@ -79,7 +79,8 @@ class Workers:
         self.size = size
         self._threads: list[LoaderThread] = []
         self._tasks: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._lock = threading.Lock()
+        # From Python 3.14 a Ctrl-C can leave it held, and the same thread must still `stop` them.
+        self._lock = threading.RLock()
         self._stopped = False
 
     def submit(self, task: Callable[[], T]) -> Future[T]:

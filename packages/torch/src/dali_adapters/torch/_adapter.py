@@ -71,7 +71,8 @@ class TorchAdapter(Adapter):
             with suppress(TypeError):  # A type that NumPy lacks.
                 return self.from_numpy, (self.to_numpy(value),)
         if value.untyped_storage().nbytes() > value.nbytes:
-            return self.copy(value).__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            compact: object = self.copy(value)
+            return compact.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
         return NotImplemented
 
     def is_plain(self, value: torch.Tensor) -> bool:
