@@ -1,6 +1,7 @@
 """The loader for MXNet."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -10,6 +11,7 @@ from dali_adapters.core.adapter import Adapter, BaseLoader, get_adapter
 from ._data_iter import DataIter
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Loader(BaseLoader):
     """Batches of `NDArray` for Gluon, in exact and resumable epochs.
 
@@ -40,3 +42,7 @@ class Loader(BaseLoader):
                 that it cannot hold is an error. With None each field keeps its own.
         """
         return DataIter(self, data, label, dtype)
+
+
+# The decorator lets editors see the arguments. Programs may still add attributes of their own.
+del Loader.__setattr__, Loader.__delattr__

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -24,6 +25,7 @@ _PEEKED_BATCHES = 2
 _AUTOMATIC = DatasetOnHost()
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Loader(BaseLoader):
     """Batches of `tf.Tensor`, in exact and resumable epochs. Text arrives as `tf.string`.
 
@@ -148,6 +150,10 @@ class Loader(BaseLoader):
             stacklevel=3,
         )
         return True
+
+
+# The decorator lets editors see the arguments. Programs may still add attributes of their own.
+del Loader.__setattr__, Loader.__delattr__
 
 
 def _checked_specs(specs: Mapping[str, tf.TypeSpec]) -> dict[str, tf.TypeSpec]:

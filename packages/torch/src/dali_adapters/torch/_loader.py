@@ -1,6 +1,7 @@
 """The loader for PyTorch."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +13,7 @@ from ._trainers import lightning
 from ._trainers.dataloader import LoaderDataLoader
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Loader(BaseLoader):
     """Batches of `torch.Tensor`, in exact and resumable epochs.
 
@@ -65,3 +67,7 @@ class Loader(BaseLoader):
     def batch_sampler(self) -> Any:
         """The `sampler` and `batch_size`. Lightning reads these here, as from a `DataLoader`."""
         return SimpleNamespace(sampler=self.sampler, batch_size=self.batch_size)
+
+
+# The decorator lets editors see the arguments. Programs may still add attributes of their own.
+del Loader.__setattr__, Loader.__delattr__
