@@ -24,6 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--mxnet-python", help="an interpreter with MXNet, which needs an older NumPy than JAX")
     add("--ffcv-python", help="an interpreter with FFCV, as tools/install-ffcv makes one")
+    add("--other-python", help="an interpreter with another version of dali-adapters")
     add("--json", type=Path, help="a file for every trial's figures")
     add("--chart", type=Path, help="a picture to draw")
     return parser.parse_args()
@@ -33,6 +34,7 @@ def main() -> None:
     arguments = parse_arguments()
     cpus = len(os.sched_getaffinity(0))
     pythons = {None: sys.executable, "mxnet": arguments.mxnet_python, "ffcv": arguments.ffcv_python}
+    pythons["other"] = arguments.other_python
     print(f"{cpus} CPUs, device {arguments.device}, median of {arguments.rounds} rounds\n")
     results = {}
     for workload in map(WORKLOADS.__getitem__, arguments.workloads):

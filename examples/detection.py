@@ -1,52 +1,40 @@
-"""Detection data: a varying number of boxes for each image, mirrored along with it."""
+"""Detection data from COCO annotations: the boxes follow each random crop and flip."""
 
-import io
+import argparse
+from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from nvidia.dali import fn
-from PIL import Image, ImageDraw
+from scenes import open_scenes
 
-from dali_adapters.core import Loader, vision
-
-SIZE = 128
-MOST_BOXES = 4
-
-
-def read(index: int) -> dict[str, Any]:
-    """Draw a picture with up to four white boxes. Real code would open a file here."""
-    rng = np.random.default_rng(index)
-    corners = rng.uniform(0, 0.7, (index % (MOST_BOXES + 1), 2))
-    boxes = np.hstack([corners, corners + 0.25]).astype(np.float32)  # left, top, right, bottom
-    picture, file = Image.new("RGB", (320, 240)), io.BytesIO()
-    for box in boxes:
-        ImageDraw.Draw(picture).rectangle(tuple(box * (picture.size * 2)), "white")
-    picture.save(file, "JPEG")
-    target = {"boxes": boxes, "classes": rng.integers(10, size=len(boxes))}
-    return {"image": file.getvalue(), "target": target, "name": f"picture {index}"}
+from dali_adapters.core import Loader, coco, vision
 
 
 def augment(sample: dict[str, Any]) -> dict[str, Any]:
-    """One coin mirrors both. The boxes are shares of the image, so resizing leaves them right."""
-    mirror = fn.random.coin_flip()
-    image = fn.flip(vision.decode(sample["image"], SIZE, crop=None), horizontal=mirror)
-    boxes = fn.bb_flip(sample["target"]["boxes"], ltrb=True, horizontal=mirror)
-    target = {**sample["target"], "boxes": boxes}
-    return {**sample, "image": image, "target": target, "mirrored": mirror}
+    """A box with less than a quarter in view is dropped, and its label with it."""
+    view = vision.view(sample["image"], 320, crop="random", area=(0.3, 1.0), flip=True)
+    boxes, labels = view.boxes(sample["boxes"], sample["labels"], min_visible=0.25)
+    return {"image": view.image(), "boxes": boxes, "labels": labels}
 
 
 def main() -> None:
-    pad = {"target.boxes": MOST_BOXES, "target.classes": MOST_BOXES}
-    brightness, mirrored = [], 0
-    for batch in Loader(range(40), read=read, graph=augment, batch_size=8, shuffle=True, pad=pad):
-        boxes = batch["target"]["boxes"]
-        print("images", batch["image"].shape, "boxes", boxes.values.shape, "of", boxes.lengths)
-        mirrored += batch["mirrored"].sum()
-        for image, rows, count in zip(batch["image"], boxes.values, boxes.lengths, strict=True):
-            for left, top, right, bottom in (rows[:count] * SIZE).round().astype(int):
-                brightness.append(image[top:bottom, left:right].mean() / 255)
-    darkest = f"the darkest of {len(brightness)} boxes is {min(brightness):.0%} white"
-    print(f"{mirrored} images mirrored; {darkest}")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, help="by default, scenes are drawn")
+    parser.add_argument("--annotations", default="annotations.json", help="within the folder")
+    parser.add_argument("--images", default="images", help="within the folder")
+    arguments = parser.parse_args()
+
+    colours = defaultdict(list)
+    with open_scenes(arguments.folder) as root:
+        source = coco(root / arguments.annotations, root / arguments.images)
+        ragged = ["boxes", "labels"]  # A list with an array for each image, as detectors take.
+        for batch in Loader(source, graph=augment, batch_size=8, shuffle=True, ragged=ragged):
+            for image, boxes, labels in zip(*map(batch.get, ["image", *ragged]), strict=True):
+                for (x0, y0, x1, y1), label in zip(boxes.astype(int), labels, strict=True):
+                    colours[label].append(image[y0 : y1 + 1, x0 : x1 + 1].mean((0, 1)))
+    for label, found in sorted(colours.items()):
+        print(f"{len(found)} boxes of {source.classes[label]}: RGB {np.mean(found, 0).round()}")
 
 
 if __name__ == "__main__":
