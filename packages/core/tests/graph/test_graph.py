@@ -211,7 +211,7 @@ def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script, operator)
             try:
                 list(loader)
             except RuntimeError as error:
-                print("forked" in str(error))
+                print(str(error).startswith("this process was forked"))
             sys.exit()
         print(os.wait()[1], len(next(batches)))
     """)
