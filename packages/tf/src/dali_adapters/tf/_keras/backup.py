@@ -84,6 +84,8 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         """Stand between Keras and the model's train function, for one call."""
         self._is_repeat = batch < self._done_before
+        # Versions of Keras differ in the step that they report at the call's end.
+        self._step = batch + self.model.steps_per_execution
         self._has_trained = False
         self.model.train_function = partial(self._train, self.model.train_function, self._fit())
 
@@ -94,10 +96,9 @@ class BackupAndRestore(keras.callbacks.BackupAndRestore):  # type: ignore[misc]
                 "this Keras takes its steps without model.train_function, so the loader's "
                 f"position cannot be followed; {_REMEDY}"
             )
-        steps, self._step = batch + 1 - self._step, batch + 1
         if self._is_repeat or self.save_freq == "epoch":
             return
-        self._unsaved += steps
+        self._unsaved += self.model.steps_per_execution
         # After its last batch the loader stands in the next epoch, but Keras does not yet.
         if self._unsaved >= self.save_freq and self._state and self._state["position"]:
             self._save(self._epoch, self._step)
