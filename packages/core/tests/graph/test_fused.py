@@ -143,6 +143,17 @@ def test_strides_layout_and_type_change_no_pixel(data, shape, size, bicubic, for
     assert np.array_equal(made_by(fused, image, cuts, target), target.encoding.apply(levels))
 
 
+@settings(max_examples=60)
+@given(st.data(), SHAPES, SIDES, st.integers(1, 15), st.booleans())
+def test_nor_does_writing_whole_lines_of_floats(data, shape, height, lines, bicubic):
+    size = height, 16 * lines
+    image, cuts = noise((*shape, 3)), data.draw(cuts_within(shape, size))
+    cuts[0, PLACE][::2] = 0, size[1]
+    target = target_for(size, bicubic, "CHW", "float32")
+    levels = made_by(fused, image, cuts, target_for(size, bicubic))
+    assert np.array_equal(made_by(fused, image, cuts, target), target.encoding.apply(levels))
+
+
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("crop", ["random", "center", "fit"])
 def test_a_machine_without_the_kernel_is_within_one_level(

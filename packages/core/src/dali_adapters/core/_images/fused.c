@@ -28,6 +28,8 @@ enum {
     ALL_BITS = 22,  // Pillow's precision. A sum of levels times weights just fits in 32 bits.
     BLOCK = 8,      // The pixels that are made at once.
     GROUP = 4,      // The taps whose pixels one 16-byte load covers.
+    AHEAD = 6,      // The rows of a result by which fetching runs ahead of mixing.
+    LINE = 64,      // The bytes of a cache line.
     STEEP = 1024,   // Shrunk by more, even 22-bit weights do not add up to 1, and so may overshoot.
 };
 
@@ -164,13 +166,13 @@ static int32_t pair(const int16_t *weights) {
 
 // Thirty-two sums in fixed point, as levels of 0 to 255. `rests` counts only if `exact`.
 AVX2 INLINE __m256i levels(const __m256i sums[4], const __m256i rests[4], int bits, bool exact) {
-    __m128i widen = _mm_cvtsi32_si128(ALL_BITS - bits);
-    __m128i narrow = _mm_cvtsi32_si128(exact ? ALL_BITS : bits);
+    __m256i widen = _mm256_set1_epi32(ALL_BITS - bits);
+    __m256i narrow = _mm256_set1_epi32(exact ? ALL_BITS : bits);
     __m256i whole[4];
     for (int i = 0; i < 4; i++) {
         __m256i sum =
-            exact ? _mm256_add_epi32(_mm256_sll_epi32(sums[i], widen), rests[i]) : sums[i];
-        whole[i] = _mm256_sra_epi32(sum, narrow);
+            exact ? _mm256_add_epi32(_mm256_sllv_epi32(sums[i], widen), rests[i]) : sums[i];
+        whole[i] = _mm256_srav_epi32(sum, narrow);
     }
     return _mm256_packus_epi16(_mm256_packs_epi32(whole[0], whole[1]),
                                _mm256_packs_epi32(whole[2], whole[3]));
@@ -184,23 +186,22 @@ typedef struct {
     int64_t stride, length;
 } Rows;
 
-// Mix `rows` into row y. Meanwhile, fetch those that the next one adds: the hardware does not
+// Mix `count` of the rows into row y. Meanwhile, fetch those of a later one: the hardware does not
 // foresee so many short runs.
-AVX2 INLINE void mix_rows_as(Rows rows, const Filter *filter, int64_t y, uint8_t *row, bool exact) {
+AVX2 INLINE void mix_rows_as(Rows rows, const Filter *filter, int64_t y, uint8_t *restrict row,
+                             int64_t count, bool exact) {
     const uint8_t *top = rows.top + filter->first[y] * rows.stride;
+    int64_t ahead = filter->first[least(y + AHEAD, filter->outputs - 1)];
+    const char *later = (const char *)rows.top + ahead * rows.stride;
     const int16_t *weights = filter->weights + y * filter->stride;
     const int16_t *rest = exact ? filter->rests + y * filter->stride : NULL;
-    int64_t count = filter->count[y], next = least(y + 1, filter->outputs - 1);
-    int64_t fetched = filter->first[next] + filter->count[next] - filter->first[y];
     int bits = filter->bits;
     __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (bits - 1));
     for (int64_t at = 0; at < rows.length; at += 32) {
         int64_t x = least(at, rows.length - 32);
-        for (int64_t tap = count; tap < fetched; tap++) {
-            _mm_prefetch((const char *)top + tap * rows.stride + x, _MM_HINT_T1);
-        }
         __m256i sums[4] = {half, half, half, half}, rests[4] = {zero, zero, zero, zero};
         for (int64_t tap = 0; tap < count; tap += 2) {
+            _mm_prefetch(later + tap / 2 * rows.stride + x, _MM_HINT_T1);
             const uint8_t *below = top + least(tap + 1, count - 1) * rows.stride;
             __m256i upper = _mm256_loadu_si256((const void *)(top + tap * rows.stride + x));
             __m256i lower = _mm256_loadu_si256((const void *)(below + x));
@@ -221,11 +222,17 @@ AVX2 INLINE void mix_rows_as(Rows rows, const Filter *filter, int64_t y, uint8_t
     }
 }
 
+// The commonest counts have loops of their own, which keep the weights in registers.
 AVX2 static void mix_rows(Rows rows, const Filter *filter, int64_t y, uint8_t *row) {
+    int64_t count = filter->count[y];
     if (filter->rests) {
-        mix_rows_as(rows, filter, y, row, true);
+        mix_rows_as(rows, filter, y, row, count, true);
+    } else if (count == 2) {
+        mix_rows_as(rows, filter, y, row, 2, false);
+    } else if (count == 3) {
+        mix_rows_as(rows, filter, y, row, 3, false);
     } else {
-        mix_rows_as(rows, filter, y, row, false);
+        mix_rows_as(rows, filter, y, row, count, false);
     }
 }
 
@@ -263,9 +270,25 @@ AVX2 INLINE __m256i add_weighted(__m256i sum, __m256i wide, const int32_t *weigh
                             _mm256_madd_epi16(wide, _mm256_loadu_si256((const void *)weights)));
 }
 
-// Mix the pixels of `row` into whole blocks of `pixels`, which have red in their lowest byte.
+// Write two blocks as a line of floats in each plane. These stores pass the caches by, which a batch
+// outgrows, so no line is read first. They are slow unless they fill one line after another.
+AVX2 INLINE void stream(const __m256i blocks[2], Target target, float *line) {
+    __m256i reds = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
+    for (int channel = 0; channel < CHANNELS; channel++, line += target.height * target.width) {
+        __m256i pick = _mm256_or_si256(reds, _mm256_set1_epi32(~0xFF | channel));
+        for (int i = 0; i < 2; i++) {
+            __m256 level = _mm256_cvtepi32_ps(_mm256_shuffle_epi8(blocks[i], pick));
+            _mm256_stream_ps(line + i * BLOCK,
+                             level * target.scale[channel] + target.shift[channel]);
+        }
+    }
+}
+
+// Mix the pixels of `row` into whole blocks at `out`, with red in the lowest of four bytes. With a
+// `target`, `out` is a row of the result itself, which is written while later blocks are mixed.
 AVX2 INLINE void mix_pixels_as(const uint8_t *row, const Filter *filter, const Taps *taps,
-                               uint32_t *pixels, int64_t groups, int pairs, bool exact) {
+                               const Target *restrict target, void *restrict out, int64_t groups,
+                               int pairs, bool exact) {
     // Each picks two pixels, and widens them to red, red, green, green, blue, blue, 0, 0.
     __m256i picks[2] = {
         _mm256_broadcastsi128_si256(
@@ -276,6 +299,7 @@ AVX2 INLINE void mix_pixels_as(const uint8_t *row, const Filter *filter, const T
     int64_t width = filter->outputs, to_rests = taps_in(filter);
     int bits = filter->bits;
     __m256i zero = _mm256_setzero_si256(), half = _mm256_set1_epi32(1 << (bits - 1));
+    __m256i previous = zero;
     for (int64_t x = 0; x < width; x += BLOCK) {
         __m256i sums[4] = {half, half, half, half}, rests[4] = {zero, zero, zero, zero};
         for (int64_t group = 0; group < groups; group++, taps++) {
@@ -291,21 +315,27 @@ AVX2 INLINE void mix_pixels_as(const uint8_t *row, const Filter *filter, const T
                 }
             }
         }
-        _mm256_storeu_si256((void *)(pixels + x), levels(sums, rests, bits, exact));
+        __m256i block = levels(sums, rests, bits, exact);
+        if (!target) {
+            _mm256_storeu_si256((void *)((uint32_t *)out + x), block);
+        } else if (x & BLOCK) {
+            stream((__m256i[]){previous, block}, *target, (float *)out + x - BLOCK);
+        }
+        previous = block;
     }
 }
 
 AVX2 static void mix_pixels(const uint8_t *row, const Filter *filter, const Taps *taps,
-                            uint32_t *pixels) {
+                            const Target *restrict target, void *restrict out) {
     int64_t groups = parts(filter->widest, GROUP);
     if (filter->rests) {
-        mix_pixels_as(row, filter, taps, pixels, groups, 2, true);
+        mix_pixels_as(row, filter, taps, target, out, groups, 2, true);
     } else if (filter->widest <= 2) {  // It enlarges.
-        mix_pixels_as(row, filter, taps, pixels, 1, 1, false);
+        mix_pixels_as(row, filter, taps, target, out, 1, 1, false);
     } else if (groups == 1) {
-        mix_pixels_as(row, filter, taps, pixels, 1, 2, false);
+        mix_pixels_as(row, filter, taps, target, out, 1, 2, false);
     } else {
-        mix_pixels_as(row, filter, taps, pixels, groups, 2, false);
+        mix_pixels_as(row, filter, taps, target, out, groups, 2, false);
     }
 }
 
@@ -327,11 +357,11 @@ AVX2 INLINE void store_as(const uint32_t *restrict pixels, Target target, int64_
     }
 }
 
-AVX2 static void store(const uint32_t *pixels, Target target, int64_t plane, void *out) {
-    if (target.planar) {
-        store_as(pixels, target, 1, plane, target.item_size > 1, out);
+AVX2 static void store(const uint32_t *pixels, const Target *target, int64_t plane, void *out) {
+    if (target->planar) {
+        store_as(pixels, *target, 1, plane, target->item_size > 1, out);
     } else {
-        store_as(pixels, target, CHANNELS, 1, target.item_size > 1, out);
+        store_as(pixels, *target, CHANNELS, 1, target->item_size > 1, out);
     }
 }
 
@@ -353,10 +383,10 @@ AVX2 static void store_row(const uint32_t *pixels, Target target, int64_t y, flo
     int64_t run = target.planar ? target.width : target.width * CHANNELS;
     out += y * run * target.item_size;
     if (target.item_size != sizeof(uint16_t)) {
-        store(pixels, target, plane, out);
+        store(pixels, &target, plane, out);
         return;
     }
-    store(pixels, target, target.width, floats);
+    store(pixels, &target, target.width, floats);
     for (int i = 0; i < (target.planar ? CHANNELS : 1); i++) {
         halve(floats + i * run, run, (uint16_t *)out + i * plane);
     }
@@ -399,6 +429,8 @@ AVX2 static bool resample_one(Image image, Cut cut, Target target, uint8_t *out)
 
     bool exact = target.bicubic || step_of(vertical) > STEEP || step_of(horizontal) > STEEP;
     bool down_first = !exact || image.height - height > 2 * most(image.width - width, 0);
+    bool streams = down_first && target.planar && target.item_size == sizeof(float) &&
+                   width == target.width && width % (2 * BLOCK) == 0 && (uintptr_t)out % LINE == 0;
     Filter down = {0}, across = {0};
     bool ready = make_filter(&down, vertical, target.bicubic, exact);
     ready = ready && make_filter(&across, horizontal, target.bicubic, exact);
@@ -427,7 +459,7 @@ AVX2 static bool resample_one(Image image, Cut cut, Target target, uint8_t *out)
         for (int64_t y = 0; between && y < image.height; y++) {
             gather(image, y, down_first ? between + y * rows.stride : row);
             if (!down_first) {
-                mix_pixels(row, &across, taps, (uint32_t *)(between + y * rows.stride));
+                mix_pixels(row, &across, taps, NULL, between + y * rows.stride);
             }
         }
         paint(pixels, 0, left, target.fill);
@@ -436,13 +468,18 @@ AVX2 static bool resample_one(Image image, Cut cut, Target target, uint8_t *out)
             if (inside) {
                 mix_rows(rows, &down, y - top, down_first ? row : (uint8_t *)(pixels + left));
             }
+            if (inside && streams) {
+                mix_pixels(row, &across, taps, &target, (float *)out + y * width);
+                continue;
+            }
             if (inside && down_first) {
-                mix_pixels(row, &across, taps, pixels + left);
+                mix_pixels(row, &across, taps, NULL, pixels + left);
             }
             paint(pixels, inside ? left + width : left, target.width, target.fill);
             store_row(pixels, target, y, floats, out);
         }
     }
+    _mm_sfence();  // Only then are streamed stores sure to be seen by other threads.
     free_filter(&down);
     free_filter(&across);
     free(between);
