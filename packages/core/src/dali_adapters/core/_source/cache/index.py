@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -71,19 +72,25 @@ class Index:
 
     def places(self, keys: Sequence[bytes]) -> list[Place | None]:
         """Where the index believes each key's record to be."""
-        ids, found = list(map(_id_of, keys)), {}
+        ids, found = _ids_of(keys), dict[int, Place]()
         for first in range(0, len(ids), _MOST_PARAMETERS):
             some = ids[first : first + _MOST_PARAMETERS]
-            query = f"SELECT id, start, size FROM records WHERE id IN ({'?,' * (len(some) - 1)}?)"
-            for number, start, size in self._database.execute(query, some).fetchall():
-                if type(start) is type(size) is int:
-                    found[number] = start, size
+            # As one text, since each row of a result would hand the GIL to another thread.
+            [[text]] = self._database.execute(
+                "SELECT group_concat(printf('%d %d %d', id, start, size), ' ') FROM records "
+                f"WHERE id IN ({'?,' * (len(some) - 1)}?)",
+                some,
+            )
+            numbers = list(map(int, (text or "").split()))
+            places = zip(numbers[1::3], numbers[2::3], strict=True)
+            found.update(zip(numbers[::3], places, strict=True))
         return list(map(found.get, ids))
 
     def add(self, places: dict[bytes, Place], settings: str) -> None:
         """Enter records, while `writing`."""
         kind = zlib.crc32(settings.encode())
-        rows = [(_id_of(key), *place, kind) for key, place in places.items()]
+        ids = _ids_of(list(places))
+        rows = [(id_, *place, kind) for id_, place in zip(ids, places.values(), strict=True)]
         self._database.execute("INSERT OR IGNORE INTO settings VALUES (?, ?)", (kind, settings))
         self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?)", rows)
 
@@ -101,6 +108,6 @@ def means_damage(error: Exception) -> bool:
     return not isinstance(error, OSError) and not any(text in str(error) for text in _NO_DAMAGE)
 
 
-def _id_of(key: bytes) -> int:
+def _ids_of(keys: Sequence[bytes]) -> Sequence[int]:
     # Two keys may share an id, at the cost of a miss: the record holds the whole key.
-    return int.from_bytes(key[:8], "little", signed=True)
+    return struct.unpack(f"<{2 * len(keys)}q", b"".join(keys))[::2]

@@ -20,6 +20,7 @@ _TRAILER = 16 + _CHECKSUM
 _LARGE = 64 * 1024
 # Each map holds a descriptor, until the last sample that was read from it is dropped.
 _MOST_MAPS = 8
+_WILL_NEED: int | None = getattr(mmap, "MADV_WILLNEED", None)
 
 
 def sealed(key: bytes, content: Sequence[bytes | memoryview]) -> bytes:
@@ -34,7 +35,7 @@ def content_of(record: bytes | memoryview) -> memoryview:
 
 
 class Records:
-    """The open file. Any thread may call `is_sound`, and one at a time the rest."""
+    """The open file. Any thread may call `content`, and one at a time the rest."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -42,7 +43,7 @@ class Records:
         weakref.finalize(self, self._file.close)
         self._status = os.fstat(self._file.fileno())
         self._maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
-        self._map: mmap.mmap | None = None
+        self._map: mmap.mmap
         self._view = memoryview(b"")
         self.size = self._status.st_size
         self._checked = bytearray(self.size // _LARGE + 1)
@@ -57,35 +58,31 @@ class Records:
         self._checked += bytes(max(self.size // _LARGE + 1 - len(self._checked), 0))
         return os.path.samestat(status, self._status)
 
-    def at(self, place: Place) -> memoryview | None:
+    def at(self, place: Place | None) -> memoryview | None:
         """The bytes at a place, if the file has it. They are fetched from the disk meanwhile."""
-        start, size = place
+        start, size = place or (0, 0)
         end = start + size
         if start < 0 or size < _TRAILER or end > self.size:
             return None
-        if end > len(self._view) and len(self._maps) < _MOST_MAPS:
-            self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
-            self._view = memoryview(self._map)
-            self._maps.add(self._map)
-        if self._map is None or end > len(self._view):
+        if end > len(self._view) and not self._map_again():
             self._file.seek(start)
             return memoryview(self._file.read(size))
-        if hasattr(mmap, "MADV_WILLNEED"):
+        if _WILL_NEED is not None:
             page = start - start % mmap.PAGESIZE
-            self._map.madvise(mmap.MADV_WILLNEED, page, end - page)
+            self._map.madvise(_WILL_NEED, page, end - page)
         return self._view[start:end]
 
-    def is_sound(self, record: memoryview, key: bytes, start: int) -> bool:
-        """Whether these are the very bytes that were sealed for `key`."""
-        if record[-_TRAILER:-_CHECKSUM] != key:
-            return False
+    def content(self, record: memoryview, key: bytes, start: int) -> memoryview | None:
+        """What was sealed for `key`, if these are the very bytes."""
+        if record[-_TRAILER:-_CHECKSUM].tobytes() != key:
+            return None
         is_large = len(record) >= _LARGE
-        if is_large and self._checked[start // _LARGE]:
-            return True
-        is_sound = xxh3_64_digest(record[:-_CHECKSUM]) == record[-_CHECKSUM:]
-        if is_large:
-            self._checked[start // _LARGE] = is_sound
-        return is_sound
+        if not (is_large and self._checked[start // _LARGE]):
+            if xxh3_64_digest(record[:-_CHECKSUM]) != record[-_CHECKSUM:]:
+                return None
+            if is_large:
+                self._checked[start // _LARGE] = True
+        return record[:-_TRAILER]
 
     def append(self, records: dict[bytes, bytes]) -> dict[bytes, Place]:
         """Write all of the records or none. The caller keeps other writers out."""
@@ -101,3 +98,11 @@ class Records:
                 os.truncate(self._path, start)  # Give a full disk its last bytes back.
             raise
         return places
+
+    def _map_again(self) -> bool:
+        if len(self._maps) >= _MOST_MAPS:
+            return False
+        self._map = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._view = memoryview(self._map)
+        self._maps.add(self._map)
+        return True

@@ -9,10 +9,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from .index import Index, Usage, means_damage
-from .records import Records, content_of
+from .records import Records
 
 logger = logging.getLogger("dali_adapters")
 
@@ -30,12 +29,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-
-
-class _Found(NamedTuple):
-    records: Records
-    start: int
-    record: memoryview
 
 
 class Store:
@@ -58,11 +51,22 @@ class Store:
 
     def get(self, keys: Sequence[bytes]) -> list[memoryview | None]:
         """The content of each key's record, if there is a sound one."""
-        found: Sequence[_Found | None] = [None] * len(keys)
+        found = None
         with self._guarded():
-            found = self._find(keys)
+            if opened := self._open():
+                index, records = opened
+                places = index.places(keys)
+                found = list(map(records.at, places))
+        if found is None:
+            return [None] * len(keys)
         # Outside the lock, as the first check of a record reads all of it.
-        return [each and self._checked(key, each) for key, each in zip(keys, found, strict=True)]
+        contents = [
+            records.content(record, key, place[0]) if record and place else None
+            for record, key, place in zip(found, keys, places, strict=True)
+        ]
+        if not all(contents) and sum(map(bool, contents)) < sum(map(bool, found)):
+            self._say("holds damaged samples, which are read from the source again")
+        return contents
 
     def put(self, records: dict[bytes, bytes], settings: str) -> None:
         """Add sealed records, as far as there is room. `usage` counts them under `settings`."""
@@ -116,21 +120,6 @@ class Store:
                 return self._index, self._records
         return None
 
-    def _find(self, keys: Sequence[bytes]) -> Sequence[_Found | None]:
-        if not (opened := self._open()):
-            return [None] * len(keys)
-        index, records = opened
-        return [
-            _Found(records, place[0], record) if place and (record := records.at(place)) else None
-            for place in index.places(keys)
-        ]
-
-    def _checked(self, key: bytes, found: _Found) -> memoryview | None:
-        if found.records.is_sound(found.record, key, found.start):
-            return content_of(found.record)
-        self._say("holds damaged samples, which are read from the source again")
-        return None
-
     def _add(self, index: Index, records: dict[bytes, bytes], settings: str) -> None:
         if not index.has_tables():
             index.make_tables()
@@ -141,8 +130,7 @@ class Store:
         file, fitting = self._records, {}
         room = self.limit() - self.size() - _INDEX_ONCE
         for (key, record), place in zip(records.items(), index.places(list(records)), strict=True):
-            there = place and file.at(place)
-            if place and there and file.is_sound(there, key, place[0]):
+            if place and (there := file.at(place)) and file.content(there, key, place[0]):
                 continue  # Another writer was first.
             if (room := room - len(record) - _INDEX_EACH) < 0:
                 self._refuse("it has reached its limit")
