@@ -257,11 +257,30 @@ def test_a_changed_file_is_read_again_even_with_its_size_and_time(tmp_path, fold
     assert pixels(kept) == [np.asarray(picture(0)).tolist()]
     before = path.stat()
     picture(1).save(path)
-    while True:  # Until the system's clock has ticked.
-        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-        if path.stat().st_ctime_ns != before.st_ctime_ns:
-            break
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert pixels(kept) == [np.asarray(picture(1)).tolist()]
+
+
+def test_a_link_that_leads_to_a_twin_file_is_followed(tmp_path, folder):
+    twins = [tmp_path / f"{number}.bin" for number in range(20)]
+    for number, twin in enumerate(twins):  # Most of them in one tick of the clock.
+        twin.write_bytes(bytes([number]))
+    (tmp_path / "list.txt").write_text("link.jpg 0\n")
+    for number, twin in enumerate(twins):
+        (link := tmp_path / "link.jpg").symlink_to(twin)
+        [sample] = cached(file_list(tmp_path / "list.txt"), folder, image=None)
+        assert sample["image"] == bytes([number])
+        link.unlink()
+
+
+def test_an_item_that_changes_while_it_is_read_is_not_kept(folder):
+    class Growing(Counted):
+        def __getitem__(self, index):
+            self.items.insert(0, "new")
+            return self.items[index]
+
+    assert cached(Growing(["old"]), folder, image=None, key="1")[0] == "new"
+    assert cached(["old"], folder, image=None, key="1")[0] == "old"
 
 
 def test_changed_labels_and_order_are_followed(photos, tmp_path, folder):

@@ -72,11 +72,11 @@ def test_a_source_gives_the_same_samples_by_the_chunk(tmp_path, labels):
 
 
 @pytest.mark.parametrize("built", [True, False])
-def test_a_stamp_is_the_size_and_two_times(files, built, monkeypatch, tmp_path):
+def test_a_stamp_is_the_size_two_times_and_the_inode(files, built, monkeypatch, tmp_path):
     if not built:
         monkeypatch.setattr(reading, "library", lambda source, **_: None)
     os.utime(files[0][1], ns=(1, 1_234_567_890_123))
-    facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in map(os.stat, files[0])]
+    facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, files[0])]
     assert [tuple(map(int, stamp.split())) for stamp in file_stamps(files[0])] == facts
     with pytest.raises(FileNotFoundError, match="none"):
         file_stamps([*files[0], str(tmp_path / "none")])

@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .fingerprint import fingerprint
-from .libraries import is_known_safe, wrapped_by
+from .libraries import is_known_safe, origins, wrapped_by
 from .selection import Selection
 
 T_co = TypeVar("T_co", covariant=True)
+
+UNDATED = "\0"
+"""Part of the stamp of an item whose store does not tell when it changes."""
 
 
 class Source(Protocol[T_co]):
@@ -166,6 +169,8 @@ def stamps_of(source: Any, indices: Sequence[int]) -> list[str]:
     """The stamps of some items of any source."""
     if isinstance(source, BaseSource):
         return source.stamps(indices)
+    if wrapped_by(source):  # So that a key outlasts a new random split.
+        return [repr(list(_inner_stamps(source, index))) for index in indices]
     return _position_stamps(source, indices)
 
 
@@ -174,6 +179,13 @@ def unstamped_roots(source: object) -> list[object]:
     if not isinstance(source, BaseSource) or type(source).stamps is BaseSource.stamps:
         return [source]
     return [root for part in source.parts() for root in unstamped_roots(part)]
+
+
+def _inner_stamps(wrapper: Any, index: int) -> Iterator[tuple[int, str]]:
+    parts = wrapped_by(wrapper)
+    for number, at in origins(wrapper, index).items():
+        part = parts[number]
+        yield number, stamps_of(part, [range(len(part))[at] if _is_ours(part) else at])[0]
 
 
 def _position_stamps(source: Sized, indices: Sequence[int]) -> list[str]:

@@ -3,6 +3,7 @@
 Thread safety is known of exact classes only, as a subclass may do anything.
 """
 
+import bisect
 import numbers
 import sys
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,18 @@ def wrapped_by(source: Any) -> Sequence[Any]:
     if name == ("torch", "DataLoader"):
         return [source.dataset, source.sampler, source.batch_sampler]
     return () if (inner := sampler_of(source)) is None else [inner]
+
+
+def origins(wrapper: Any, index: int) -> dict[int, Any]:
+    """Where an item of one of torch's wrappers lies: an index for some of `wrapped_by`."""
+    name = _name(type(wrapper))
+    if name == ("torch", "Subset"):
+        return {0: wrapper.indices[index]}
+    if name == ("torch", "ConcatDataset"):
+        starts = [0, *wrapper.cumulative_sizes]
+        number = bisect.bisect_right(starts, index) - 1
+        return {number: index - starts[number]}
+    return dict.fromkeys(range(len(wrapped_by(wrapper))), index)
 
 
 def sampler_of(batches: Any) -> Any:

@@ -4,6 +4,7 @@ import json
 import os
 import random
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from xxhash import xxh3_128_digest
 from ..._arguments import integer
 from ..._arrays.structure import Structure, describe
 from ..combine.combined import Composable
-from ..contract import BaseSource, stamps_of, unstamped_roots
+from ..contract import UNDATED, BaseSource, stamps_of, unstamped_roots
 from ..indexed import Indexed
 from ..kinds import open_source
 from ..lookup import ContractError, Lookup
@@ -29,6 +30,7 @@ from .store import Store
 
 # `repr` looks for this many samples in the cache; and reads this many, if it finds none.
 _PROBES, _TRIALS = 400, 4
+_PASS_KEY = 'pass key="a name and a version", and change it whenever the data do'
 
 
 class Settings(NamedTuple):
@@ -71,15 +73,12 @@ class Cached(Composable):
         keys = self._keys(indices)
         samples, missing = [], {}
         for row, content in enumerate(self._store.get(keys)):
-            sample = _MISSING
-            if content is not None:
-                try:  # noqa: SIM105 (this is the hot path)
-                    sample = self._codec.decode(content)
-                except UnknownClass:
-                    pass
-            if sample is _MISSING:
+            try:
+                samples.append(content and self._codec.decode(content))
+            except UnknownClass:
+                samples.append(content := None)
+            if content is None:
                 missing[row] = indices[row]
-            samples.append(sample)
         if missing:
             made = self._read(list(missing.values()), [keys[row] for row in missing])
             for row, sample in zip(missing, made, strict=True):
@@ -133,6 +132,12 @@ class Cached(Composable):
 
     def _keys(self, indices: Sequence[int]) -> list[bytes]:
         stamps = self.stamps(indices)
+        if self._settings.key is None and UNDATED in "".join(stamps):
+            index = next(i for i, stamp in zip(indices, stamps, strict=True) if UNDATED in stamp)
+            raise ContractError(
+                f"cached cannot tell when {self.path_of(index)} changes, as its store gives "
+                f"neither an ETag nor a time; {_PASS_KEY}"
+            )
         return [xxh3_128_digest(stamp.encode(errors="surrogatepass")) for stamp in stamps]
 
     def _read(self, indices: list[int], keys: list[bytes]) -> list[Any]:
@@ -142,9 +147,16 @@ class Cached(Composable):
             for index, key, item in zip(indices, keys, self._lookup.many(indices), strict=True):
                 records[key] = self._record(index, key, item)
         finally:
-            if records:  # Also those before a bad sample, as they are asked for again.
-                self._store.put(records, self._text)
+            # Also those before a bad sample, as they are asked for again.
+            self._keep(indices, records)
         return [self._codec.decode(content_of(records[key])) for key in keys]
+
+    def _keep(self, indices: list[int], records: dict[bytes, bytes]) -> None:
+        """Store the records, but for items that changed while they were read."""
+        if records and not self._store.refusal:
+            with suppress(OSError):  # One has gone, which its next reading reports.
+                keys = records.keys() & self._keys(indices)
+                self._store.put({key: records[key] for key in records if key in keys}, self._text)
 
     def _record(self, index: int, key: bytes, item: Any) -> bytes:
         if (name := self._settings.image) is not None:
@@ -174,7 +186,8 @@ class Cached(Composable):
     def _origin(self) -> str:
         count = len(self)
         probes = random.Random(0).sample(range(count), min(count, _PROBES))
-        sizes = [size for index in probes if (size := self._kept_size(index))]
+        with ThreadPoolExecutor(self.readers or 1) as pool:  # A stamp may take a request.
+            sizes = list(filter(None, pool.map(self._kept_size, probes)))
         about = "about " if len(probes) < count and sizes else ""
         facts = f", {about}{100 * len(sizes) // max(len(probes), 1)}% kept in {str(self.folder)!r}"
         facts += f", {in_bytes(self._store.size())}"
@@ -197,9 +210,6 @@ class Cached(Composable):
             with suppress(Exception):
                 sizes.append(len(self._record(index, bytes(16), self._lookup.one(index))))
         return sizes
-
-
-_MISSING: Any = object()
 
 
 def in_bytes(size: float) -> str:
@@ -263,8 +273,7 @@ def _check_source(source: Any, key: str | None) -> None:
         raise TypeError(f"key must be a str, not {key!r}")
     if key is None and (roots := unstamped_roots(source)):
         raise ValueError(
-            f"cached cannot tell when the data of a {type(roots[0]).__name__} change; pass "
-            'key="a name and a version", and change it whenever they do'
+            f"cached cannot tell when the data of a {type(roots[0]).__name__} change; {_PASS_KEY}"
         )
 
 

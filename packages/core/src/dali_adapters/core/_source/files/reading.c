@@ -57,8 +57,8 @@ int fill(const char *path, int64_t count, int64_t *sizes, char *const *buffers) 
 
 static int64_t nanoseconds(struct timespec time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
 
-// Each file's size and two times. 0 leaves all of them to reading.py.
-int date(const char *path, int64_t count, int64_t (*facts)[3]) {
+// Each file's size, two times and inode. 0 leaves all of them to reading.py.
+int date(const char *path, int64_t count, int64_t (*facts)[4]) {
     for (int64_t row = 0; row < count; row++, path += strlen(path) + 1) {
         struct stat status;
         if (syscall(SYS_stat, path, &status))
@@ -66,6 +66,7 @@ int date(const char *path, int64_t count, int64_t (*facts)[3]) {
         facts[row][0] = status.st_size;
         facts[row][1] = nanoseconds(status.st_mtim);
         facts[row][2] = nanoseconds(status.st_ctim);
+        facts[row][3] = status.st_ino;
     }
     return 1;
 }

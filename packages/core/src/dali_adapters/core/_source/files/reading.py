@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import struct
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from ..._native import library
 
 _SOURCE = Path(__file__).with_name("reading.c")
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_TICK_NS = 20_000_000  # More than a step of the clock that dates files.
 
 
 def read_file(path: str) -> bytes:
@@ -45,15 +48,20 @@ def read_files(paths: Sequence[str]) -> list[bytes]:
 
 
 def file_stamps(paths: Sequence[str]) -> list[str]:
-    """For each file its size, and the times of its last write and its last change.
+    """For each file its size, the times of its last write and its last change, and its inode.
 
-    A copy or an archive can set the first of those times, but not the second.
+    A copy or an archive can set the first of those times, but not the second. The inode tells apart
+    files that were written together, of which a link or a renamed folder may put one for the other.
     """
-    compiled, facts = library(_SOURCE), (ctypes.c_int64 * (3 * len(paths)))()
-    if compiled and paths and compiled.date(_names(paths), ctypes.c_int64(len(paths)), facts):
-        rows = zip(facts[0::3], facts[1::3], facts[2::3], strict=True)
-        return [f"{size} {written} {changed}" for size, written, changed in rows]
-    return [f"{each.st_size} {each.st_mtime_ns} {each.st_ctime_ns}" for each in map(os.stat, paths)]
+    compiled, table = library(_SOURCE), (ctypes.c_int64 * (4 * len(paths)))()
+    if compiled and paths and compiled.date(_names(paths), ctypes.c_int64(len(paths)), table):
+        facts = list(struct.iter_unpack("3qQ", table))
+    else:
+        facts = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for s in map(os.stat, paths)]
+    now = time.time_ns()
+    if any(0 <= now - each[2] < _TICK_NS for each in facts):
+        time.sleep(_TICK_NS / 1e9)  # Until then, another write could get the same times.
+    return [f"{size} {written} {changed} {inode}" for size, written, changed, inode in facts]
 
 
 def _names(paths: Sequence[str]) -> bytes:

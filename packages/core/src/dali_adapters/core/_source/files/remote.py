@@ -2,17 +2,23 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
+from ..contract import UNDATED
 from ..store.per_process import PerProcess
 from ..store.remote import REQUESTS
 from ..store.store import Store
 from ..store.urls import digest, is_http, is_url, shown
 from .labelled import Files, Runs
 from .reading import file_stamps, read_file
+
+_NO_VERSION = 1
 
 
 class RemoteFiles(Files):
@@ -31,7 +37,8 @@ class RemoteFiles(Files):
         super().__init__(shown(root), names, labels, classes)
         self._root = root
         self._store = store
-        self._versions: PerProcess[dict[int, str]] = PerProcess(dict)
+        self._versions = PerProcess(partial(np.zeros, len(self), np.uint64))
+        """A hash for each file that this process has asked about."""
 
     def item(self, index: int) -> dict[str, Any]:
         url = self.url_of(index)
@@ -56,10 +63,11 @@ class RemoteFiles(Files):
     def _version(self, index: int) -> str:
         if not is_url(url := self.url_of(index)):
             return f"{url} {file_stamps([url])[0]}"
-        if index not in (known := self._versions()):
+        if not (known := self._versions())[index]:
             file = self._store.look(url)
-            known[index] = f"{digest(url)} {file.size} {file.version}"
-        return known[index]
+            version = xxh3_64_intdigest(ascii((file.size, file.version)).encode())
+            known[index] = version if file.version else _NO_VERSION
+        return f"{digest(url)} {UNDATED if known[index] == _NO_VERSION else known[index]}"
 
 
 def joined(root: str, name: str) -> str:

@@ -13,7 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..._errors import ShardError
 from ..combine.combined import Composable
-from ..contract import Room
+from ..contract import UNDATED, Room
+from ..files.reading import file_stamps
 from ..store.remote import REQUESTS
 from ..store.store import File, Store, located
 from ..store.urls import digest, is_url, shown
@@ -91,9 +92,10 @@ class Records(Composable):
         return f"{shown(self._files[shard].url)}#{self._key(shard, row)}"
 
     def stamps(self, indices: Sequence[int]) -> list[str]:
+        places = list(map(self._locate, indices))
+        states = self._states({shard for shard, _ in places})
         return [
-            f"{self._names[shard]} {self._files[shard].changed} {row} {self._selection}"
-            for shard, row in map(self._locate, map(self._position, indices))
+            f"{self._names[shard]} {states[shard]} {row} {self._selection}" for shard, row in places
         ]
 
     @property
@@ -130,6 +132,18 @@ class Records(Composable):
     def _names(self) -> list[str]:
         return list(map(name_of, self._files))
 
+    def _states(self, shards: set[int]) -> dict[int, str]:
+        """What can be told of each shard now, with no request."""
+        files = {shard: self._files[shard] for shard in shards}
+        states = {shard: "" if file.version else UNDATED for shard, file in files.items()}
+        local = {shard: file.url for shard, file in files.items() if not is_url(file.url)}
+        try:
+            return states | dict(zip(local, file_stamps(list(local.values())), strict=True))
+        except OSError:
+            for shard in local:
+                self._store.confirm(files[shard])
+            raise
+
     def _locate(self, index: int) -> tuple[int, int]:
         shard = bisect.bisect_right(self._starts, index) - 1
         return shard, index - self._starts[shard]
@@ -153,4 +167,4 @@ class Records(Composable):
 
 def name_of(file: File) -> str:
     """A name for this version of a shard, in the cache and in stamps."""
-    return digest(f"{digest(file.url)} {file.size} {file.version}")
+    return digest(f"{digest(file.url)} {file.size} {file.version} {file.changed}")
