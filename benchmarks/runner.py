@@ -40,8 +40,8 @@ def run_workload(
 
 def _request(workload: Workload, contender: Contender, seconds: float) -> dict[str, Any]:
     job = replace(workload.job, samples=workload.job.samples * contender.scale)
-    settings = {"job": asdict(job), "seconds": seconds, "training_step": workload.training_step}
-    return asdict(contender) | settings
+    steps = {"training_step": workload.training_step, "step_seconds": workload.step_seconds}
+    return asdict(contender) | steps | {"job": asdict(job), "seconds": seconds}
 
 
 def _trial(python: str, request: dict[str, Any]) -> dict[str, float]:

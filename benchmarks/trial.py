@@ -19,6 +19,12 @@ def endless(epoch: Epoch) -> Iterator[Any]:
         yield from epoch()
 
 
+def with_step(batches: Iterator[Any], seconds: float) -> Iterator[Any]:
+    for batch in batches:
+        yield batch
+        time.sleep(seconds)
+
+
 def rate(batches: Iterator[Any], seconds: float, job: Job, least: int = 0) -> float:
     """Samples a second, over at least `seconds` and `least` samples."""
     samples, began = 0, time.perf_counter()
@@ -54,6 +60,8 @@ def main(request: dict[str, Any]) -> None:
     batches = endless(make(job, **request["options"]))
     next(batches)
     result = {"first_batch": time.perf_counter() - began}
+    if request["step_seconds"]:
+        batches = with_step(batches, request["step_seconds"])
     rate(batches, WARM_UP_SECONDS, job)
     # At least one epoch, so that every contender pays for an epoch's end.
     result["rate"] = rate(batches, request["seconds"], job, least=job.samples)

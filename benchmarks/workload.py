@@ -39,5 +39,8 @@ class Workload:
     training_step: float = 0.0
     """If set, the loop sleeps for this many times a batch's load time after each batch."""
 
+    step_seconds: float = 0.0
+    """How long the timed loop sleeps after each batch, as one that waits for a device does."""
+
     ratios: Sequence[tuple[str, str]] = ()
     """Further pairs of contenders to compare, by name."""
