@@ -45,14 +45,24 @@ assert isinstance(batch["image"], torch.Tensor)
 print(batch["image"][:, 8, 8].tolist(), batch["label"].tolist())
 """
 
-RECORDS = """
-import fsspec, pyarrow, pyarrow.parquet
-from dali_adapters.core import parquet
+EXTRAS = """
+import json, fsspec, pyarrow, pyarrow.parquet
+from PIL import Image
+from dali_adapters.core import coco, parquet
 
 assert all(map(fsspec.get_filesystem_class, ["http", "s3"]))
 with fsspec.open("memory://data/a.parquet", "wb") as file:
     pyarrow.parquet.write_table(pyarrow.table({"n": [1, 2]}), file)
 print(list(parquet("memory://data/*.parquet", cache="cache")))
+
+Image.new("RGB", (8, 6)).save("a.png")
+image = {"id": 1, "file_name": "a.png", "width": 8, "height": 6}
+square = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 4, 4], "iscrowd": 0}
+square["segmentation"] = [[0, 0, 4, 0, 4, 4, 0, 4]]
+with open("a.json", "w") as file:
+    categories = [{"id": 1, "name": "square"}]
+    json.dump({"images": [image], "annotations": [square], "categories": categories}, file)
+print(coco("a.json", ".", masks=True)[0]["masks"].sum())
 """
 
 
@@ -100,6 +110,12 @@ class Environment:
         assert output.strip() == "[[0, 0, 255], [255, 0, 0]] [0, 1]"
         report = run(self.folder / "bin/dali-adapters", "check", "photos", "--json", cwd=elsewhere)
         assert json.loads(report)["classes"] == {"blue": 1, "red": 1}
+
+    def assert_has_extras(self, elsewhere):
+        """It then takes their libraries away, so that the next install must bring them again."""
+        output = run(self.folder / "bin/python", "-c", EXTRAS, cwd=elsewhere)
+        assert output.splitlines() == ["[{'n': 1}, {'n': 2}]", "16"]
+        self.pip("uninstall", "--yes", "fsspec", "pyarrow", "pycocotools", "s3fs")
 
 
 @pytest.fixture(scope="module")
@@ -154,25 +170,22 @@ def test_it_installs_from_a_git_url_and_again_from_pips_cache(environment, tmp_p
     for command in [["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Test"]]:
         run(*git, *command, cwd=origin)
     commit = run(*git, "rev-parse", "HEAD", cwd=origin).strip()
-    requirement = f"dali-adapters[torch] @ git+file://localhost{origin}@{commit}"
+    requirement = (
+        f"dali-adapters[torch,coco,parquet,remote] @ git+file://localhost{origin}@{commit}"
+    )
     environment.install(requirement)
     environment.remove_ours()
     assert "Using cached dali_adapters-" in environment.install(requirement)
     shutil.rmtree(origin)
     environment.assert_works(tmp_path)
+    environment.assert_has_extras(tmp_path)
 
 
 def test_it_installs_from_released_wheels(environment, release, tmp_path):
     (root,) = release.glob("dali_adapters-*.whl")
-    environment.install("--find-links", release, f"{root}[torch]")
+    environment.install("--find-links", release, f"{root}[torch,coco,parquet,remote]")
     environment.assert_works(tmp_path)
-
-
-def test_the_extras_for_records_bring_all_that_they_need(environment, release, tmp_path):
-    (root,) = release.glob("dali_adapters-*.whl")
-    environment.install("--find-links", release, f"{root}[remote,parquet]")
-    output = run(environment.folder / "bin/python", "-c", RECORDS, cwd=tmp_path)
-    assert output.strip() == "[{'n': 1}, {'n': 2}]"
+    environment.assert_has_extras(tmp_path)
 
 
 @pytest.mark.parametrize("extra", FRAMEWORKS)
