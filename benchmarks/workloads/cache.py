@@ -49,7 +49,7 @@ WORKLOADS = {
             _warm("cached, quality 90", "jpeg"),
             _ffcv("FFCV, quality 90", "jpg"),
             replace(OURS, name="uncached"),
-            replace(OURS, name="cached, cold", function="ours_cached.cold"),
+            replace(OURS, name="cached, cold", function="ours_cached.cold", options={}),
             replace(
                 OURS,
                 name="cached, cold, quality 90",
