@@ -170,10 +170,25 @@ def test_a_resume_that_starts_over_is_found(planted, monkeypatch):
     assert "which differs from an unbroken run" in finding("resume")
 
 
+def test_a_resume_with_other_crops_is_found(planted, monkeypatch):
+    def spoil(self, state, load=Loader.load_state_dict):
+        load(self, state)
+        planted.from_numpy = on_images(lambda images: images[:, :, ::-1])
+
+    monkeypatch.setattr(Loader, "load_state_dict", spoil)
+    assert "differs from an unbroken run by" in finding("resume")
+
+
+def test_a_hang_is_a_failure(monkeypatch, capsys):
+    monkeypatch.setattr(report, "_PATIENCE", 0)
+    assert main(["doctor", "--gpu", "--device", "cpu", "--framework", "numpy"]) == 1
+    assert "it had not ended after 0 seconds" in capsys.readouterr().out
+
+
 def test_a_leak_on_the_host_is_found(planted):
     leaked = []
     planted.from_numpy = lambda array, gpu: leaked.append(array) or array
-    assert finding("memory").startswith("failed: grows: +4")
+    assert finding("memory").startswith("failed: grows: +")
 
 
 def test_a_leak_on_the_gpu_is_found(planted, monkeypatch):

@@ -34,6 +34,12 @@ def probe(name: str) -> Finding:
         return Finding("broken", f"{type(error).__name__}: {error}")
 
 
+def version_of(framework: str) -> str:
+    """The version of a framework whose adapter is loaded."""
+    package = sys.modules.get("tensorflow" if framework == "tf" else framework)
+    return getattr(package, "__version__", "installed")
+
+
 def _dali() -> Finding:
     if sys.platform != "linux":
         return Finding("missing", "DALI runs on Linux only; a Loader with no graph works here")
@@ -76,16 +82,11 @@ def _framework(name: str) -> Finding:
     if name not in framework_names() or (name == "cupy" and not find_spec(name)):
         return Finding("missing", f'to use it: pip install "dali-adapters[{name}]"')
     adapter = get_adapter(name)
-    package = sys.modules.get("tensorflow" if name == "tf" else name)
-    version = getattr(package, "__version__", "installed")
-    gpu = adapter.current_gpu()
+    version, gpu = version_of(name), adapter.current_gpu()
     if gpu is None and name == "cupy":
         return Finding("missing", f"{version} is installed, but finds no GPU")
-    if adapter.to_numpy(adapter.from_numpy(np.arange(3, dtype=np.int32), gpu)).tolist() != [
-        0,
-        1,
-        2,
-    ]:
+    array = adapter.from_numpy(np.arange(3, dtype=np.int32), gpu)
+    if adapter.to_numpy(array).tolist() != [0, 1, 2]:
         return Finding("broken", f"{version} changes the values of an array")
     if gpu is not None:
         return Finding("ok", f"{version}, on GPU {gpu}")

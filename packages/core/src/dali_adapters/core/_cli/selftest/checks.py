@@ -17,6 +17,8 @@ _SIZE = 224
 # DALI's decoder and resize round otherwise than the CPU's. The mean gap of an image, in levels:
 _PIXEL_TOLERANCE = 3.0
 _HANDED_BATCHES = 1000
+# A fast GPU would keep up with one pass for each batch. A burst puts it many batches behind.
+_BURST = 100
 _WARM_EPOCHS, _WATCHED_EPOCHS = 3, 6
 _EPOCH_REPEATS = 4  # An epoch is then 74 MiB, so a leak of its batches is far above the limit.
 _GROWTH_LIMIT = 160 * 2**20
@@ -67,10 +69,11 @@ def handoff(subject: Subject) -> str:
     adapter, gpu = subject.adapter, subject.gpu
     sums = []
     with adapter.side_stream(gpu), subject.loader(columns({"x": values}), graph) as loader:
-        # Each batch's sum queues behind a pass over these 512 MiB.
+        # The sums queue behind passes over these 512 MiB.
         ballast = adapter.from_numpy(np.zeros(1 if gpu is None else 2**27, np.float32), gpu)
-        for batch in loader:
-            ballast = ballast + 1
+        for number, batch in enumerate(loader):
+            for _ in range(0 if number % _BURST else _BURST):
+                ballast = ballast + 1
             sums.append(batch["computed"] + batch["uploaded"])
         found = np.concatenate([adapter.to_numpy(each) for each in sums])
     if wrong := (found != 2 * values + 1).reshape(_HANDED_BATCHES, -1).any(axis=1).sum():

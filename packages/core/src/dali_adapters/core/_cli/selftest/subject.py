@@ -47,7 +47,7 @@ class Subject:
         """A copy of each field, which must lie on the device."""
         for name, field in batch.items():
             if (gpu := self.adapter.gpu_of(field)) != self.gpu:
-                raise Fault(f'"{name}" arrives on {_place(gpu)}, not on {_place(self.gpu)}')
+                raise Fault(f'"{name}" arrives on {place(gpu)}, not on {place(self.gpu)}')
         return {name: np.array(self.adapter.to_numpy(field)) for name, field in batch.items()}
 
     def epoch(self, loader: Loader) -> Arrays:
@@ -85,5 +85,6 @@ def _scene(number: int) -> Sample:
     return {"image": file.getvalue(), "boxes": boxes, "mask": mask, "id": np.float32(number)}
 
 
-def _place(gpu: int | None) -> str:
+def place(gpu: int | None) -> str:
+    """A device, as the report names it."""
     return "the CPU" if gpu is None else f"GPU {gpu}"

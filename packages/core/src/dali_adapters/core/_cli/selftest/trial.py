@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 
 from ..._arrays.registry import get_adapter
 from ..._loader.device import choose_gpu
+from ..probe import version_of
 from .checks import CHECKS
 from .speed import speed
-from .subject import Fault, Subject
+from .subject import Fault, Subject, place
 
 MARK = "finding: "
 
@@ -25,14 +26,12 @@ class Finding(NamedTuple):
 def findings(framework: str, device: str) -> Iterator[Finding]:
     """First the framework's version and device, then the checks, then the timing."""
     adapter = get_adapter(framework)
-    package = sys.modules.get("tensorflow" if framework == "tf" else framework)
-    version = getattr(package, "__version__", "installed")
+    version = version_of(framework)
     if device != "cpu" and adapter.current_gpu() is None:
         yield Finding("device", "skipped", f"{version} finds no GPU; is it a build without CUDA?")
         return
     subject = Subject(framework, choose_gpu(device, adapter, with_dali=True))
-    place = "the CPU" if subject.gpu is None else f"GPU {subject.gpu}"
-    yield Finding("device", "ok", f"{version}, on {place}")
+    yield Finding("device", "ok", f"{version}, on {place(subject.gpu)}")
     for name, check in {**CHECKS, "speed": speed}.items():
         yield attempt(name, check, subject)
 
