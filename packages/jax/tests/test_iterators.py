@@ -183,6 +183,14 @@ def test_a_peekable_iterator_shows_each_batch_its_spec_and_its_padding(graph):
     assert sorted(real) == list(range(16)) and steps.is_nonpadding.sharding == rows
 
 
+def test_a_peek_at_the_end_of_an_epoch_resets_under_auto_reset(graph):
+    steps = peekable_data_iterator(graph, **NAMED, auto_reset=True)(batch_size=8)
+    for _ in range(2):
+        assert ids(steps.peek()) + ids(next(steps)) + ids(next(steps)) == [*range(8), *range(16)]
+        with pytest.raises(StopIteration):
+            steps.peek()
+
+
 def test_a_peekable_iterator_refuses_a_batch_of_another_shape():
     batches = [np.zeros((2, 1), np.int32), np.zeros((2, 3), np.int32)]
     pipe = pipeline_def(lambda: external_source(batches), batch_size=2, num_threads=1)()

@@ -49,7 +49,7 @@ def same(got, expected):
         ("coord_transform", {"M": [1, 0, 0, 0, 2, 0, 0, 1, 1]}),
         ("coord_transform", {"M": (1, 0, 0, 0, 2, 0), "T": np.float32([1, 2])}),
         ("coord_transform", {"MT": list(range(12)), "dtype": types.UINT8}),
-        ("coord_transform", {"M": [2], "T": 1}),
+        ("coord_transform", {"M": [2], "T": 1, "name": "doubled"}),
         ("warp_affine", {"matrix": [1, 0.5, 0, 0, 1, 1], "size": [5, 6], "fill_value": None}),
         ("experimental.warp_perspective", {"matrix": [1, 0.5, 0, 0, 1, 1, 0, 0, 1]}),
         ("resize", {"size": [np.int64(5)], "device": "cpu"}),

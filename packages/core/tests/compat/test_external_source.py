@@ -1,3 +1,4 @@
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -275,8 +276,27 @@ def test_the_early_read_is_named_for_an_empty_source_and_any_error():
             iterate(lambda source=source: external_source(source))
 
 
-def test_a_list_that_is_reordered_after_the_graph_is_defined_gives_each_sample_once():
-    numbers = list(range(4))
+@pytest.mark.parametrize(
+    ("placeholder", "options"),
+    [(None, {}), (None, {"batch": False}), ([], {}), ((None, None), {"num_outputs": 2})],
+)
+def test_the_early_read_is_named_for_a_source_that_gives_a_placeholder(placeholder, options):
+    with pytest.raises(ValueError, match=r"`source` gave .* reads the first item early"):
+        iterate(lambda: external_source(lambda: placeholder, **options))
+
+
+class ByPosition:
+    def __init__(self, items):
+        self.items = list(items)
+        self.reverse = self.items.reverse
+
+    def __getitem__(self, index):
+        return self.items[index]
+
+
+@pytest.mark.parametrize("kind", [list, deque, ByPosition])
+def test_a_source_that_is_reordered_after_the_graph_is_defined_gives_each_sample_once(kind):
+    numbers = kind(range(4))
     with Pipeline(4, 1) as pipe:
         pipe.set_outputs(external_source(numbers, batch=False))
     numbers.reverse()

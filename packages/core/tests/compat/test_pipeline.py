@@ -246,3 +246,9 @@ def test_a_serialized_cpu_graph_runs_whatever_gpu_is_named(jpegs, values, tmp_pa
 def test_a_serialized_gpu_graph_says_why_it_cannot_fall_back(jpegs):
     with pytest.raises(RuntimeError, match="has operators for a GPU, and none was found"):
         Pipeline.deserialize(serialized(jpegs, 0, "mixed"), device_id=0)
+
+
+def test_another_fault_of_a_serialized_graph_is_not_blamed_on_the_gpu(tmp_path):
+    graph = serialized({"file_root": str(tmp_path / "CUDA-GPU-set")}, 0)
+    with pytest.raises(RuntimeError, match="CUDA-GPU-set"):
+        Pipeline.deserialize(graph, device_id=0)

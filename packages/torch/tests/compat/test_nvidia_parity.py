@@ -195,3 +195,26 @@ def test_a_torch_function_runs_in_a_pipeline_without_a_gpu(device):
     outputs = [[np.asarray(row).tolist() for row in batch.as_cpu()] for batch in graph().run()]
     assert outputs == [[[1, 0], [2, 1, 0]], [1, 3], [[1, 2, 3], [1, 2]]]
     assert type(seen[0]) is torch.Tensor
+
+
+@pytest.mark.parametrize("module", [nvidia, ours])
+def test_a_subclass_that_takes_the_prepared_batch_gets_it_once(files, module):
+    class Taking(module.DALIGenericIterator):
+        def __init__(self, *args, **kwargs):
+            self._first_batch = None
+            super().__init__(*args, **kwargs)
+
+        def __next__(self):
+            batch, self._first_batch = self._first_batch, None
+            return batch or super().__next__()
+
+    pipe = labels(files, 0, {"pad_last_batch": True}, batch_size=4)
+    iterator = Taking(pipe, ["id"], reader_name="reader", auto_reset=True)
+    for _ in range(2):
+        assert [batch["id"][0].item() for (batch,) in iterator] == [0, 4, 8, 12]
+
+
+def test_a_batch_cannot_be_put_back(files):
+    iterator = ours.DALIGenericIterator(labels(files, 0, ONE_SHARD, batch_size=4), ["id"])
+    with pytest.raises(AttributeError, match=r"call peek\(\)"):
+        iterator._first_batch = next(iterator)

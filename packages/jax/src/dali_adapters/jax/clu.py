@@ -43,9 +43,12 @@ class DALIGenericPeekableIterator(DALIGenericIterator):
             return super().__next__()
 
     def peek(self) -> Any:
-        """The next batch, which stays the next."""
+        """The next batch, which stays the next. Finding none ends the epoch, as `next` does."""
         with self._mutex:
-            return super().peek()
+            try:
+                return super().peek()
+            except StopIteration:
+                return super().__next__()
 
     def peek_async(self) -> Future[Any]:
         """`peek`, on another thread."""

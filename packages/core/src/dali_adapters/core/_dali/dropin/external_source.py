@@ -120,12 +120,7 @@ def _open(
         reader = Sequential(source, split, batch_size, cycle)
     structures = [Structure(None)] * len(fields.names)
     if peeks:
-        try:
-            first = reader.peek(keep=not parallel)
-        except StopIteration:
-            raise ValueError(f"`source` is empty. {_READ_EARLY}") from None
-        except Exception as error:
-            raise _explained(error) from error
+        first = _first_item(reader, keep=not parallel, is_sample=batch_size is not None)
         structures = fields.learn(first, is_sample=batch_size is not None)
         if not all(fields.names):
             raise ValueError("the samples of `source` have no fields; give them at least one")
@@ -133,6 +128,20 @@ def _open(
         # As an iterator, so that nothing takes it for a source that can be started again.
         return _Opened(iter(reader), fields, structures)
     return _Opened(reader, fields, structures)
+
+
+def _first_item(reader: Indexed | Sequential, *, keep: bool, is_sample: bool) -> Any:
+    try:
+        first = reader.peek(keep=keep)
+    except StopIteration:
+        raise ValueError(f"`source` is empty. {_READ_EARLY}") from None
+    except Exception as error:
+        raise _explained(error) from error
+    # Fields that were learned from a placeholder would take later arrays for objects.
+    parts = first if type(first) in (list, tuple) and not is_sample else [first]
+    if all(part is None for part in parts):
+        raise ValueError(f"`source` gave {first!r}. {_READ_EARLY}")
+    return first
 
 
 def _explained(error: Exception) -> Exception:

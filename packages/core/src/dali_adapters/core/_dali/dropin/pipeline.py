@@ -1,7 +1,6 @@
 """DALI's pipeline, with a fallback to the CPU, nested outputs and feeding from any framework."""
 
 import inspect
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -250,8 +249,8 @@ class Pipeline(internals.pipelines.HookedPipeline):
 def _naming_the_gpu() -> Iterator[None]:
     try:
         yield
-    except (RuntimeError, ValueError) as error:
-        if availability.has_gpu() or not re.search("GPU|Mixed|CUDA", str(error)):
+    except RuntimeError as error:
+        if availability.has_gpu() or "CUDA-capable" not in str(error):
             raise
         raise RuntimeError(
             "the serialized pipeline has operators for a GPU, and none was found. They fall back "

@@ -1,13 +1,13 @@
 """Read any kind of external source a batch at a time, without losing the last short batch."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-import numpy as np
 from nvidia.dali.types import BatchInfo, SampleInfo
 
+from ..._arrays.classify import array_info
 from .. import internals
 
 Split = Callable[[Any], Any]
@@ -75,8 +75,8 @@ class Sequential:
         """The first item. It is kept in any case if the source cannot give it again."""
         items = self._items()
         items.held.append(next(items))
-        # A list costs nothing to read again, and may yet be shuffled or filled anew.
-        keep = keep and not isinstance(self._source, (list, tuple, np.ndarray))
+        # What is read by position loses nothing if it is read again, and may yet be shuffled.
+        keep = keep and not _is_read_by_position(self._source)
         self._peeked = items if keep or not self.can_reopen else None
         return items.held[0]
 
@@ -99,6 +99,12 @@ def is_iterable(source: Any) -> bool:
         or hasattr(source, "__getitem__")
         or internals.sources.is_generator_function(source)
     )
+
+
+def _is_read_by_position(source: Any) -> bool:
+    if isinstance(source, Sequence) or array_info(source) is not None:
+        return True
+    return hasattr(source, "__getitem__") and not isinstance(source, Iterable)
 
 
 # These are not generators, because a source may go on after it has raised StopIteration.

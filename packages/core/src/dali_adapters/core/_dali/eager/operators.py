@@ -86,6 +86,7 @@ def _find(path: tuple[str, ...]) -> Any:
 
 def _call(name: str, operator: Any, rng: Any, /, *inputs: Any, **arguments: Any) -> Any:
     _refuse(name, arguments)
+    arguments.pop("name", None)  # It only labels an operator within a graph.
     schema = internals.operators.schema_of(operator)
     traits = None if schema is None else internals.operators.traits_of(schema)
     if traits and traits.is_random:

@@ -148,6 +148,18 @@ class PipelineIterator:
         """A checkpoint for each pipeline, to pass as its `checkpoint` argument."""
         return self.__stepper.checkpoints()
 
+    @property
+    def _first_batch(self) -> Any:
+        return self.__stepper.ahead and self.__assembled(self.__stepper.ahead)
+
+    @_first_batch.setter
+    def _first_batch(self, batch: None) -> None:
+        """A program that takes the prepared batch for itself sets this to None."""
+        if batch is not None:
+            raise AttributeError("a batch cannot be put back; to look at the next, call peek()")
+        if getattr(self, "_first_batch", None) is not None:
+            self.__stepper.step()
+
     def __bookkeeping(self, name: str) -> dict[str, Any] | None:
         """The attributes of NVIDIA's base iterator, if `name` is one that is not kept here."""
         stepper = vars(self).get("_PipelineIterator__stepper")
@@ -163,12 +175,10 @@ class PipelineIterator:
             super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
-        if bookkeeping := self.__bookkeeping(name):
-            return bookkeeping[name]
         if name == "_ever_consumed":
             return self.__stepper.has_stepped
-        if name == "_first_batch":
-            return self.__stepper.ahead and self.__assembled(self.__stepper.ahead)
+        if bookkeeping := self.__bookkeeping(name):
+            return bookkeeping[name]
         hint = ""
         if name in ("state_dict", "load_state_dict"):
             hint = "; create the pipelines with enable_checkpointing=True to get it"
