@@ -43,6 +43,11 @@ def test_a_run_of_bad_samples_at_the_start_is_still_blamed_on_the_first(bad):
         "CUDA runtime API error cudaErrorIllegalAddress (700)",
         "CUDA driver API error CUDA_ERROR_OUT_OF_MEMORY (2)",
         "Can't allocate 67108864 bytes on device 0.",
+        "Can't allocate 67108864 bytes on host.",
+        "CUDA allocation failed",
+        "CUFFT error (2): CUFFT_ALLOC_FAILED",
+        "DLTensorPythonFunction error: OutOfMemoryError: CUDA out of memory.",
+        "DLTensorPythonFunction error: RuntimeError: CUDA error: device-side assert triggered",
         "dlopen libcufft.so failed!. Please install CUDA toolkit or cuFFT python wheel.",
     ],
 )
@@ -70,7 +75,7 @@ def test_a_dali_that_is_too_old_is_named(monkeypatch):
     [
         ("threading.Event().wait()", "reached.wait(); batches.close()", 2),
         ("time.sleep(0.001)", "reached.wait()", 2),
-        ("reached.is_set() or os.kill(os.getpid(), signal.SIGINT)", "next(batches)", 0),
+        ("reached.wait(0.01) or os.kill(os.getpid(), signal.SIGINT)", "next(batches)", 0),
     ],
     ids=["break", "exit", "Ctrl-C"],
 )
@@ -90,8 +95,14 @@ def test_a_function_that_never_returns_is_left_behind(run_script, stall, leave, 
                 reached.set()
             while x == 2:
                 {stall}
-                reached.set()
             return x
+
+        def interrupt_once(*_):  # Python misses a signal that comes just before a wait.
+            if not reached.is_set():
+                reached.set()
+                raise KeyboardInterrupt
+
+        signal.signal(signal.SIGINT, interrupt_once)
 
         def graph(x):
             return fn.python_function(x, function=function)

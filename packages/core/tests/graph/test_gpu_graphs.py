@@ -2,17 +2,20 @@
 
 import subprocess
 import sys
+from contextlib import closing, contextmanager
 
 import gpu_form
 import numpy as np
 import pytest
 from nvidia import dali
 from nvidia.dali import fn, ops, types
+from nvidia.dali.tensors import TensorListCPU
 
 from dali_adapters.core import Loader, Pipeline, pipeline_def, vision
 from dali_adapters.core._arrays.buffers import Buffers
 from dali_adapters.core._collate.collator import Collator
-from dali_adapters.core._dali import availability
+from dali_adapters.core._dali import availability, internals
+from dali_adapters.core._dali.graph import outputs, runner
 from dali_adapters.core._dali.graph.stage import Graph, GraphStage
 from dali_adapters.core._stats import Timers
 from dali_adapters.core._threads import Workers
@@ -105,6 +108,33 @@ def test_what_follows_a_decode_runs_on_both_devices(case, sample):
         assert "gpu" not in devices(operators, FUNCTION)
 
 
+def operators_in(module):
+    for name, value in vars(module).items():
+        if internals.operators.schema_of(value):
+            yield value
+        elif getattr(value, "__name__", None) == f"{module.__name__}.{name}" and name[0] != "_":
+            yield from operators_in(value)
+
+
+def test_every_operator_for_the_cpu_takes_an_input_from_the_gpu(recwarn):
+    batch, checked = Collator()([FIELD], [0]), 0
+    for operator in operators_in(fn):
+        schema = internals.operators.schema_of(operator)
+        if "cpu" not in schema.GetSupportedBackends():
+            continue
+        count = min(max(schema.MinNumInput(), 2), schema.MaxNumInput())
+
+        def graph(field, operator=operator, count=count):
+            return operator(*[field] * (count - 1), field.gpu())
+
+        try:
+            gpu_form.of_loader(graph, batch, gpu=None)
+        except (RuntimeError, TypeError, ValueError):  # It needs arguments, or takes no input.
+            continue
+        checked += bool(gpu_form.of_loader(graph, batch))
+    assert checked > 80
+
+
 def test_a_function_gets_gpu_arrays_where_it_asks_for_them_and_in_existing_code(sample):
     def asking(sample):
         image = vision.decode(sample["image"], 8)
@@ -148,6 +178,32 @@ def test_the_gpus_decoder_takes_tuning_options_and_the_cpu_ignores_them(sample):
 def test_the_threads_that_each_hold_gpu_memory_are_bounded(gpu, threads):
     graph = Graph(fn.copy, 1, 0, (), debug=False)
     assert GraphStage(graph, gpu, Workers(128), Buffers(), Timers())._runner._threads == threads
+
+
+def test_outputs_are_copied_with_the_loaders_own_gpu_current(monkeypatch):
+    """A CPU output that a GPU operator reads is pinned, and so is DALI's copy of it."""
+    current, copied_on = [], []
+
+    @contextmanager
+    def on_device(gpu):
+        current.append(gpu)
+        yield
+        current.pop()
+
+    def copy(*arguments):
+        copied_on.extend(gpu for gpu in current if gpu is not None)
+        return TensorListCPU(*arguments)
+
+    def without_gpu(rows, threads, gpu, **options):
+        return internals.pipelines.LeanPipeline(rows, threads, None, **options)
+
+    monkeypatch.setattr(internals.cuda, "on_device", on_device)
+    monkeypatch.setattr(outputs, "TensorListCPU", copy)
+    monkeypatch.setattr(runner, "LeanPipeline", without_gpu)
+    graph = Graph(fn.copy, 2, 0, (), debug=False)
+    with closing(GraphStage(graph, 3, Workers(0), Buffers(), Timers())) as stage:
+        batch = stage.finish(stage.start(Collator()([5, 6], [0, 1]), 0, 0, 2), keep=[1])
+    assert (batch.columns[0].tolist(), copied_on) == ([6], [3])
 
 
 # The standing check must be able to fail.

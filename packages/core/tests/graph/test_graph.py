@@ -218,6 +218,44 @@ def test_exit_and_fork_in_mid_epoch_neither_hang_nor_print(run_script, operator)
     assert (result.returncode, result.stdout, result.stderr) == (0, "True\n0 8\n", "")
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_an_external_source_in_the_graph_is_called_once_for_each_batch(workers):
+    def graph(x):
+        by_batch = fn.external_source(lambda step: np.full(2, step))
+        return (
+            x,
+            by_batch,
+            fn.external_source(lambda info: np.array(info.idx_in_batch), batch=False),
+        )
+
+    batches = Loader(range(6), graph=graph, batch_size=2, workers=workers)
+    assert np.array(list(batches)).tolist() == [
+        [[2 * step, 2 * step + 1], [step, step], [0, 1]] for step in range(3)
+    ]
+
+
+def test_an_external_source_that_ends_is_an_error():
+    loader = Loader(range(4), graph=lambda x: x + fn.external_source(iter(())), batch_size=2)
+    with pytest.raises(RuntimeError, match=r"external_source has ended"):
+        list(loader)
+
+
+def conditional_expression(x):
+    return x if x > 1 else -x
+
+
+def loop(x):
+    while x > 1:
+        x = x - 1
+    return x
+
+
+@pytest.mark.parametrize("graph", [conditional_expression, loop, eval("lambda x: x > 1 and x < 3")])
+def test_a_branch_that_dali_cannot_take_is_explained(graph):
+    with pytest.raises(TypeError, match=r"^`graph` takes a node for true or false"):
+        list(Loader(range(4), graph=graph, batch_size=2))
+
+
 def test_a_field_may_widen_from_one_batch_to_the_next():
     loader = Loader([1, 2, 0.5], graph=lambda x: (fn.copy(x), types.Constant(3)), batch_size=2)
     assert [(x.tolist(), c.tolist()) for x, c in loader] == [([1, 2], [3, 3]), ([0.5], [3])]

@@ -27,6 +27,7 @@ def test_an_external_source_keeps_its_arguments(built):
     assert instance._outputs is instance.outputs
     assert pipe._input_callbacks == pipe._seq_input_callbacks == [instance._group]
     assert (pipe._parallel_input_callbacks, pipe._py_pool) == ([], None)
+    assert [pipe._run_input_callbacks()[1] for _ in range(2)] == [True, False]
     assert instance._callback is instance._group.callback
     assert instance._group.source_desc.kind == external_source_impl.SourceKind.ITERABLE
     assert internals.sources.sources(pipe)[0][1:] == ("raise", False, False, True, False)

@@ -23,6 +23,7 @@ from ..._collate.batch import Column, Ragged
 from ..._errors import GraphFailure
 from ..._stats import Timers
 from ..._threads import Workers, chunks
+from .inputs import mixed_forms
 from .pipelines import Pipelines
 from .program import Span
 
@@ -205,9 +206,8 @@ def _joined(parts: list[Column]) -> Column:
     rows = [row for part in parts for row in part]
     if not isinstance(parts[0], Ragged):
         return rows
-    if len(forms := {(row.ndim, row.dtype) for row in rows}) > 1:
-        found = " and ".join(sorted(f"{ndim}-D {dtype}" for ndim, dtype in forms))
+    if forms := mixed_forms(rows):
         raise StructureError(
-            f"a result of `vision` is {found} within one batch; give its input one type in `read`"
+            f"a result of `vision` is {forms} within one batch; give its input one type in `read`"
         )
     return np.stack(rows) if len({row.shape for row in rows}) == 1 else Ragged(rows)

@@ -1,8 +1,10 @@
 """Which columns DALI can take, and in what form."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ..._arrays.structure import StructureError, describe
@@ -52,10 +54,10 @@ def feedable(name: str, column: Column) -> Any:
             column = [_as_array(name, leaf) for leaf in column]
         except Exception as error:
             raise GraphFailure(error) from None
-        if len(forms := {f"{row.ndim}-D {row.dtype}" for row in column}) > 1:
+        if forms := mixed_forms(column):
             raise StructureError(
-                f"{describe(name)} is {' and '.join(sorted(forms))} within one batch; convert its "
-                "images to one mode in `read`"
+                f"{describe(name)} is {forms} within one batch; convert its images to one mode in "
+                "`read`"
             )
     if not dali_has(dtype := form_of(column[0])[0]):
         raise TypeError(
@@ -68,6 +70,12 @@ def feedable(name: str, column: Column) -> Any:
 def form_of(row: Any) -> tuple[np.dtype[Any], int]:
     """The type and rank of a row of what `feedable` gives."""
     return (np.dtype(np.uint8), 1) if isinstance(row, bytes) else (row.dtype, row.ndim)
+
+
+def mixed_forms(rows: Iterable[NDArray[Any]]) -> str | None:
+    """The ranks and types of `rows` in words, if they are not all alike."""
+    forms = {(row.ndim, row.dtype) for row in rows}
+    return " and ".join(sorted(f"{n}-D {dtype}" for n, dtype in forms)) if len(forms) > 1 else None
 
 
 def _as_array(name: str, leaf: Any) -> Any:

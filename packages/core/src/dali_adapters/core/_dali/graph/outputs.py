@@ -36,9 +36,8 @@ def packed(samples: Any, rows: Iterable[int] | None = None) -> Any:
     """A TensorList with one contiguous copy of some DALI tensors, or of these `rows` of them."""
     tensors = [samples[row] for row in (range(len(samples)) if rows is None else rows)]
     gpu = internals.cuda.gpu_of(tensors[0])
-    with internals.cuda.on_device(
-        gpu
-    ):  # DALI allocates on the current device, not on the samples'.
+    # DALI allocates on the current device, not on the samples'.
+    with internals.cuda.on_device(gpu):
         return (TensorListCPU if gpu is None else TensorListGPU)(tensors, tensors[0].layout())
 
 

@@ -89,7 +89,11 @@ class Program:
         if not (nodes and any(op.is_source and op.name in needed for op in self.operators)):
             nodes.append(self._rows)
             needed.add(_ROWS)
-        return Task(self, nodes, sinks, needed)
+        sources = (op for op in self.operators if op.is_source and op.name in needed)
+        # DALI takes every Python function for a side effect.
+        has_functions = bool(internals.graphs.sinks(self.definition))
+        calls_python = has_functions or not all(source.is_fed for source in sources)
+        return Task(self, nodes, sinks, needed, calls_python)
 
 
 class Task(NamedTuple):
@@ -99,11 +103,8 @@ class Task(NamedTuple):
     nodes: list[DataNode]
     sinks: list[DataNode]
     operators: set[str]
-
-    @property
-    def calls_python(self) -> bool:
-        """Whether it may call the user's code. DALI takes all such operators for side effects."""
-        return bool(internals.graphs.sinks(self.program.definition))
+    calls_python: bool
+    """Whether it may call the user's code, in a Python function or an external source."""
 
     def inputs(self, given: Mapping[str, Any], span: Span) -> dict[str, Any]:
         """What a run must be fed, out of `given` and what follows from `span`."""

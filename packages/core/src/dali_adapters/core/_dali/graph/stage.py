@@ -20,6 +20,7 @@ from ..._collate.field import Field
 from ..._errors import GraphFailure
 from ..._stats import Timers
 from ..._threads import Workers
+from .. import internals
 from . import forks
 from .debug import debug_node_class
 from .host import HostRun, Resources
@@ -34,8 +35,8 @@ from .trace import Trace, Tracer, with_conditionals_if_needed
 _MOST_GPU_THREADS = 16
 # DALI has no classes for these errors. No sample is to blame, and none should be tried again.
 _MACHINES_FAULT = re.compile(
-    r"CUDA (runtime|[Dd]river) API error|CUDA-capable|allocate \d+ bytes on device"
-    r"|dlopen lib\S+ failed"
+    r"CUDA( (runtime|[Dd]river) API)? error|CUDA(-capable| out of memory| allocation failed)"
+    r"|allocate \d+ bytes on (device|host)|(CUFFT|nvml) error \(|dlopen lib\S+ failed"
 )
 
 
@@ -123,7 +124,9 @@ class GraphStage:
             host, outputs = run.host.result(), []
             if run.trace.task:
                 batches = self._outputs(run.for_dali(), self._decoded() if is_queued else [])
-                outputs = output_columns(batches, rows=keep)
+                # DALI would pin the copy of a CPU output through GPU 0, on every rank.
+                with internals.cuda.on_device(self._gpu):
+                    outputs = output_columns(batches, rows=keep)
         except GraphFailure as failure:
             if _MACHINES_FAULT.search(str(failure.error)):
                 raise failure.error from None

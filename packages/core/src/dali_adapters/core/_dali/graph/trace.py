@@ -157,6 +157,12 @@ def with_conditionals_if_needed(
     try:
         return attempt(program, internals.graphs.with_conditionals(program.definition, function))
     except TypeError as error:
+        if internals.graphs.needs_conditionals(error):
+            raise TypeError(
+                "`graph` takes a node for true or false where DALI cannot branch. Use `if` "
+                "statements, and not `while` or `a if c else b`, in a function that is defined "
+                "with `def` in a file or a notebook, as DALI reads its source"
+            ) from error
         if f"{Handle.__module__}.{Handle.__name__}" not in str(error):
             raise
         raise TypeError(

@@ -57,10 +57,13 @@ class LeanPipeline(QuietPipeline):
 
     def launch(self, inputs: Mapping[str, Any]) -> list[Any]:
         """Queue a run, and return at once. The caller keeps the result until the run is over."""
-        batches = list(map(host_batch, inputs.values()))
+        if self._input_callbacks and not self._run_input_callbacks()[1]:
+            raise RuntimeError("the `source` of an fn.external_source has ended; let it cycle")
+        pipe, batches = self._pipe, list(map(host_batch, inputs.values()))
         for name, batch in zip(inputs, batches, strict=True):
-            set_input(self, name, batch, stream=None, kernel=False)
-        self._pipe.Run()
+            feed = pipe.SetExternalTensorInput if type(batch) is list else pipe.SetExternalTLInput
+            feed(name, batch, None, False)
+        pipe.Run()
         return batches
 
     def collect(self) -> list[Any]:
