@@ -39,10 +39,9 @@ def top_leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
 
 def holds_shared_file(item: Any) -> bool:
     """Whether `shares_a_file` is true of any of the `top_leaves`. Every item comes through here."""
-    kind: type = type(item)
-    entries = item.values() if kind is dict else item if kind is tuple else (item,)
+    entries = item.values() if type(item) is dict else item if type(item) is tuple else (item,)
     for entry in entries:
-        kind = type(entry)
+        kind: type = type(entry)
         if not _is_inert(kind):
             return any(map(shares_a_file, top_leaves(item)))
     return False
