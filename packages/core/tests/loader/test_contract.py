@@ -164,6 +164,14 @@ def test_getitems_is_enough(processes):
     assert flat(loader) == list(range(1, 80, 10))
 
 
+def test_getitems_may_give_the_rows_of_an_array():
+    class Rows(Batched):
+        def __getitems__(self, indices):
+            return np.array(indices) * 10
+
+    assert flat(Loader(Rows(), batch_size=4)) == list(range(0, 80, 10))
+
+
 def test_getitems_gets_a_whole_batch():
     source = Batched()
     list(Loader(source, batch_size=4))

@@ -5,6 +5,7 @@ import collections
 import ctypes
 import dataclasses
 import io
+import itertools
 import mmap
 import sys
 import tarfile
@@ -129,6 +130,23 @@ def test_a_stream_that_refills_an_object_which_is_not_copied_is_refused():
 
     with pytest.raises(ValueError, match="item 1 of the stream: it is the same Row"):
         list(Loader(refill, read=lambda item: item.number, batch_size=4))
+
+
+def test_so_is_one_that_refills_a_list_in_such_an_object():
+    def refill():
+        item = type("Row", (), {})()
+        item.words = [0]
+        for item.words[0] in range(4):
+            yield item
+
+    with pytest.raises(ValueError, match="of the stream: it is the same Row"):
+        list(Loader(refill, read=lambda item: item.words[0], batch_size=4))
+
+
+def test_a_stream_of_groups_gives_each_its_members():
+    groups = itertools.groupby(range(6), lambda number: number // 2)
+    [batch] = Loader(groups, read=lambda item: list(item[1]), batch_size=4)
+    assert batch.tolist() == [[0, 1], [2, 3], [4, 5]]
 
 
 def write_pages(path):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from .._arrays.host import is_array_type
 from .._per_object import locks
 from .contract import BaseSource, declared, unsafe_roots
 from .libraries import wrapped_by
@@ -50,12 +51,15 @@ class Lookup:
 
     def _batch(self, batched: Callable[[list[int]], Any], indices: list[int]) -> list[Any] | None:
         items = batched(indices)
+        kind: type = type(items)
+        if not self._single and is_array_type(kind) and getattr(items, "ndim", 0) > 0:
+            items = list(items)
         if isinstance(items, list) and len(items) == len(indices):
             return items
         if self._single and not isinstance(items, list):
             self._batched = None  # It collates, for a DataLoader whose collate_fn does nothing.
             return None
-        found = f"{len(items)} items" if isinstance(items, list) else f"a {type(items).__name__}"
+        found = f"{len(items)} items" if isinstance(items, list) else f"a {kind.__name__}"
         raise ContractError(
             f"{type(self._source).__name__}.__getitems__ returned {found} for {len(indices)} "
             "indices; it must return a list with one item for each"

@@ -4,6 +4,7 @@ import array
 import copy
 import ctypes
 import io
+import itertools
 import mmap
 import zlib
 from contextlib import suppress
@@ -32,12 +33,16 @@ _BUFFERS = (bytearray, memoryview, array.array, ctypes.Array, mmap.mmap, Image.I
 # An object with one of these does work or holds a resource. It is no record of one sample.
 _SERVICE = ("__call__", "__del__", "__enter__", "__next__")
 
+# A group of `itertools.groupby`, which is empty once the stream has gone on to the next.
+_GROUP = type(next(itertools.groupby([0]))[1])
+
 
 class StreamItems:
     """Copies each item of one pass, as a stream may refill any of its buffers for the next."""
 
     def __init__(self) -> None:
         self._shared: tuple[object, dict[str, Any]] | None = None
+        self._contents: list[object] | None = None
 
     def keep(self, item: Any) -> Any:
         """A copy of all that may change in `item`."""
@@ -54,7 +59,13 @@ class StreamItems:
     def _refuse_if_refilled(self, item: object) -> None:
         before, now = self._shared, attributes_of(item)
         self._shared = item, now
-        if before and before[0] is item and any(now[k] is not before[1].get(k) for k in now):
+        if not before or before[0] is not item:
+            self._contents = None
+            return
+        # Only an object that comes twice is looked into, as a new one may refer to large tables.
+        earlier, self._contents = self._contents, _glance(now)
+        is_edited = earlier is not None and earlier != self._contents
+        if is_edited or any(now[name] is not before[1].get(name) for name in now):
             raise StructureError(
                 f"it is the same {type(item).__name__} as the item before, with other values, so "
                 "that one is lost; yield a new object each time, or make its class a dataclass"
@@ -114,6 +125,8 @@ def _copy_of_buffer(value: Any) -> Any:
 def _copy_of_object(value: Any) -> Any:
     """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
     kind: type = type(value)
+    if kind is _GROUP:
+        return iter([rebuilt(member, _copy_of_object) for member in value])
     if (twin := _copy_of_buffer(value)) is not value or isinstance(value, Image.Image):
         return twin
     if any(name in vars(base) for base in kind.__mro__ for name in _SERVICE):
