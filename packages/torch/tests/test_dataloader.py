@@ -88,6 +88,7 @@ def test_it_shows_what_a_training_script_asks_of_a_dataloader():
 
     data = Loader(Named(range(10)), batch_size=4, last_batch="drop").dataloader()
     assert (len(data), data.batch_size, data.drop_last) == (2, 4, True)
+    assert repr(data).startswith("<DataLoader of <Loader: 2 batches from <Named of 10>")
     assert (len(data.dataset), data.dataset[3], data.dataset.classes) == (10, 3, Named.classes)
     assert lists(DataLoader(Subset(data.dataset, [5, 2]), batch_size=2)) == [[5, 2]]
     with pytest.raises(TypeError, match="even_batches must be"):

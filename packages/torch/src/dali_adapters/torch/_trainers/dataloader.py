@@ -51,6 +51,9 @@ class LoaderDataLoader(DataLoader[Any]):
     def __bool__(self) -> bool:
         return True
 
+    def __repr__(self) -> str:
+        return f"<DataLoader of {self.loader!r}>"
+
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         return self._tickets.batches(skip=0)
 
