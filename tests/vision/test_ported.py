@@ -1,5 +1,7 @@
 """Samplers and transforms of timm and torchvision, as training scripts use them."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -56,3 +58,18 @@ def test_bounding_boxes_from_collate_keep_their_format_and_canvas(processes):
         (9, 8),
     )
     assert (boxes.tolist(), boxes.untyped_storage().nbytes()) == ([[4, 5, 6, 7]], 16)
+
+
+def test_a_worker_imports_torchvisions_models_and_operators_only_when_they_are_used():
+    def read(_):
+        import torchvision
+
+        torchvision.transforms.ToTensor()(Image.new("L", (2, 2)))
+        before = {"torchvision.ops", "torchvision.models"} & set(sys.modules)
+        kept = torchvision.ops.nms(torch.tensor([[0, 0, 2, 2.0]] * 2), torch.tensor([0, 1.0]), 0.5)
+        from torchvision import models
+
+        return len(before), kept.item(), "resnet18" in vars(models), hasattr(torchvision, "other")
+
+    with Loader([0], read=read, batch_size=1, processes=True) as loader:
+        assert [[field.item() for field in batch] for batch in loader] == [[0, 1, True, False]]

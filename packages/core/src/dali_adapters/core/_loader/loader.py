@@ -113,8 +113,8 @@ class BaseLoader(Settings):
         order = components.orders.for_peeking(self, adapter)
         gpu = choose_gpu(self.device, adapter, with_dali=bool(self.graph))
         setup = replace(components.setup(self, order, adapter, gpu), prefetch=0, timers=Timers())
-        if setup.processes:  # They would cost more to start than they could save.
-            setup = replace(setup, processes=False, readers=0)
+        if setup.processes:  # Read here, a source might open a file, and then no longer pickle.
+            setup = replace(setup, readers=1)
         deliver = self._delivery(adapter, setup)
         budget = ErrorBudget(self.max_errors, from_start=True, quiet=True)
         with closing(Epochs()) as epochs, closing(epochs.run(setup, Cursor())) as steps:

@@ -13,19 +13,23 @@ import cloudpickle
 from .._arrays.registry import imported_adapters
 from .._errors import path_in, traceback_text, with_traceback_text
 from .._keys import derive_key
-from .channel import Channel, loads_with_classes
+from .channel import Channel
+from .deferral import Deferral
 from .job import Chunk, Failure, Job
+from .pickling import loads_with_classes
 from .randomness import GlobalGenerators
 from .seeding import Seeder
+from .switches import follow_switches, switch_values
 
 
 def serve() -> None:
     """Answer the loader until it goes: first comes a pickled job, then chunks to read."""
-    channel = Channel(int(sys.argv[1]), int(sys.argv[2]))
+    channel = Channel(*map(int, sys.argv[1:4]))
     threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     job = Job(source=None, read=None, seed=0)
     seeder = Seeder()
-    sys.meta_path.insert(0, seeder)
+    sys.meta_path[:0] = seeder, Deferral()
+    switches = switch_values()
     while True:
         try:
             request, samples = channel.receive(), None
@@ -33,7 +37,9 @@ def serve() -> None:
                 samples = _read(job, request, seeder)
                 seeder.end()
             else:
-                job, channel.classes = loads_with_classes(request)
+                (job, wanted), channel.classes = loads_with_classes(request)
+                follow_switches(switches, wanted)
+                switches = wanted
                 if not gc.isenabled():
                     gc.freeze()
                     gc.enable()

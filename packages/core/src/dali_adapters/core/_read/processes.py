@@ -5,20 +5,22 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from typing import Any
 
 import numpy as np
 
-from .channel import Channel, dumps_with_classes
+from .channel import Channel
 from .job import Chunk, Job
+from .pickling import dumps_with_classes
+from .shared import nameless_file
+from .switches import switch_values
 
 # A fresh interpreter, as forking a process with threads is unsafe. Unlike multiprocessing's
 # spawn, it does not run the user's script again and leaves no tracker process behind.
 # Imports make much that lasts and little garbage, so the collector waits until the job is there.
 _BOOT = (
-    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[3:]; "
+    "import gc, sys; gc.disable(); sys.path[:] = sys.argv[4:]; "
     f"from {__package__}.child import serve; serve()"
 )
 _POLL_SECONDS = 0.5
@@ -30,6 +32,8 @@ _DEFAULT_VARIABLES = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
     "MALLOC_MMAP_THRESHOLD_": str(_RECYCLED_BYTES),
     "MALLOC_TRIM_THRESHOLD_": str(4 * _RECYCLED_BYTES),
+    # Huge pages for the heap: fewer faults in imports, and fewer TLB misses in passes over images.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 
 
@@ -81,13 +85,14 @@ class _Child:
     def __init__(self) -> None:
         self.job: Job | None = None
         ours, theirs = socket.socketpair()
-        memory = _nameless_file()
-        self.channel = Channel(ours.detach(), memory)
+        requests, replies = nameless_file(), nameless_file()
+        self.channel = Channel(ours.detach(), requests, replies)
+        descriptors = theirs.fileno(), replies, requests
         with theirs:
             self.process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(memory), *sys.path],
+                [sys.executable, "-c", _BOOT, *map(str, descriptors), *sys.path],
                 stdin=subprocess.DEVNULL,
-                pass_fds=(theirs.fileno(), memory),
+                pass_fds=descriptors,
                 env={**_DEFAULT_VARIABLES, **os.environ},
                 start_new_session=True,  # Ctrl-C reaches the loader alone, which then ends them.
             )
@@ -117,16 +122,9 @@ class _Child:
 
 def _pack(job: Job) -> tuple[bytes, list[type]]:
     try:
-        return dumps_with_classes(job)
+        return dumps_with_classes((job, switch_values()))
     except Exception as error:
         raise TypeError(
             f"with processes=True the source and `read` must pickle, but: {error}. Open files, "
             "locks and connections inside `read`, or use threads"
         ) from error
-
-
-def _nameless_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("dali-adapters")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
