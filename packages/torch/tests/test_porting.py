@@ -4,6 +4,7 @@ import io
 import random
 import sys
 import tarfile
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import itemgetter
@@ -205,3 +206,38 @@ def test_random_transforms_differ_everywhere_without_a_worker_init_fn():
     with ported(noise, {}, processes=True, workers=2) as loader:
         draws = torch.cat([torch.cat(batch) for _ in range(2) for batch in loader])
     assert len(draws.unique()) == 2 * SIZE * 3
+
+
+@pytest.mark.parametrize(
+    ("sampler", "warns"),
+    [
+        (data.RandomSampler(range(8)), True),
+        (data.SubsetRandomSampler(range(8)), True),
+        (data.RandomSampler(range(8), generator=torch.Generator()), False),
+        (data.WeightedRandomSampler([1] * 8, 8), False),
+        (data.SequentialSampler(range(8)), False),
+    ],
+)
+def test_a_permutation_that_each_rank_would_draw_for_itself_warns(monkeypatch, sampler, warns):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        list(Loader(range(8), sampler=sampler, batch_size=2))
+    assert ["same order" in str(each.message) for each in caught] == [True] * warns
+
+
+def test_a_scripts_data_set_may_have_attributes_that_are_named_as_modules_of_torch():
+    class Labels(data.Dataset):
+        classes, ops = ("cat", "dog"), (abs,)
+
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            assert torch.backends.cudnn.enabled
+            return torch.tensor(self.ops[0](-index)), self.classes[index]
+
+    with ported(Labels(), {}, processes=True, workers=1) as loader:
+        [(numbers, names)] = loader
+    assert (numbers.tolist(), names) == ([0, 1], ["cat", "dog"])

@@ -89,11 +89,15 @@ def own_shard(given: Any) -> tuple[int, int] | None:
 
 
 def is_known_whole(sampler: Any) -> bool:
-    """Whether `sampler` is of a class that knows nothing of ranks."""
+    """Whether `sampler` is known to give the order of all ranks together."""
     kind: type = type(sampler)
     if (inner := sampler_of(sampler)) is not None and not is_known_whole(inner):
         return False
-    return is_container(sampler) or _name(kind)[0] == "torch"
+    if _name(kind)[0] != "torch":
+        return is_container(sampler)
+    # With no generator each rank draws an order of its own, which only replacement allows.
+    is_unseeded = getattr(sampler, "generator", True) is None
+    return not is_unseeded or bool(getattr(sampler, "replacement", False))
 
 
 def is_container(value: object) -> bool:
