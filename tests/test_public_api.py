@@ -108,6 +108,12 @@ def test_the_loaders_arguments_and_methods_are_in_the_reference():
     assert [name for name in members if not re.search(rf"`{name}\b", REFERENCE.read_text())] == []
 
 
+def test_every_recorded_member_is_named_in_the_reference():
+    code = " ".join(re.findall(r"`([^`\n]+)`", REFERENCE.read_text()))
+    names = [name for module in json.loads(RECORD.read_text()).values() for name in module]
+    assert [name for name in names if not re.search(rf"\b{name.split('.')[-1]}\b", code)] == []
+
+
 if __name__ == "__main__":
     record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
     for module_name in sys.argv[1:]:
