@@ -1,7 +1,8 @@
 """How the time and the memory of listing files grow with their number.
 
 Run ``python -m benchmarks.listing``. It fails if ten times the entries cost over fifteen times as
-much. The larger folder holds a million hard links, made in the temporary directory.
+much. A list's peak is also given as a multiple of its file's size. The larger folder holds a
+million hard links, made in the temporary directory.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Sized
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,8 @@ class Cost(NamedTuple):
     seconds: float
     peak_mib: float
     kept_mib: float
+    peak_per_byte: float | None
+    """The peak as a multiple of the size of the list, if there is one."""
 
 
 def make_data(root: Path, count: int) -> None:
@@ -44,32 +46,38 @@ def make_data(root: Path, count: int) -> None:
             table.write(f"{name},class_{label:04}\n")
 
 
-def measure(listing: Callable[[], Sized], count: int) -> Cost:
+def measure(listing: Callable[[Path], Sized], path: Path, count: int) -> Cost:
     """The least CPU time of three runs, and the memory of a fourth, since tracing is slow."""
     times = []
     for _ in range(3):
         start = time.process_time()
-        listing()
+        listing(path)
         times.append(time.process_time() - start)
     tracemalloc.start()
-    source = listing()
+    source = listing(path)
     kept, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     if len(source) != count:
         raise RuntimeError(f"listed {len(source)} of {count} entries")
-    return Cost(min(times), peak / 2**20, kept / 2**20)
+    multiple = peak / path.stat().st_size if path.is_file() else None
+    return Cost(min(times), peak / 2**20, kept / 2**20, multiple)
 
 
 def measure_all(count: int) -> dict[str, Cost]:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         make_data(root, count)
-        listings = {
-            "image_folder": partial(image_folder, root),
-            "file_list, DALI": partial(file_list, root / "list.txt"),
-            "file_list, CSV": partial(file_list, root / "list.csv"),
+        listings: dict[str, tuple[Callable[[Path], Sized], Path]] = {
+            "image_folder": (image_folder, root),
+            "file_list, DALI": (file_list, root / "list.txt"),
+            "file_list, CSV": (file_list, root / "list.csv"),
         }
-        return {name: measure(listing, count) for name, listing in listings.items()}
+        return {name: measure(*listing, count) for name, listing in listings.items()}
+
+
+def print_row(title: str, *cells: str | float | None) -> None:
+    texts = [f"{cell:.2f}" if isinstance(cell, float) else cell or "" for cell in cells]
+    print((f"{title:<16}" + "".join(f"{text:>13}" for text in texts)).rstrip())
 
 
 def main() -> int:
@@ -79,14 +87,15 @@ def main() -> int:
     small = large // 10
     few, many = measure_all(small), measure_all(large)
 
-    print(f"{'':<16}{'entries':>10}{'CPU s':>10}{'peak MiB':>10}{'kept MiB':>10}")
+    print_row("", "entries", "CPU s", "peak MiB", "kept MiB", "peak ÷ file")
     worst = 0.0
     for name in few:
-        growth = [after / before for before, after in zip(few[name], many[name], strict=True)]
+        pairs = zip(few[name][:3], many[name][:3], strict=True)
+        growth = [after / before for before, after in pairs]
         worst = max(worst, *growth)
-        rows = [(name, f"{small:,}", few[name]), ("", f"{large:,}", many[name])]
-        for title, entries, values in [*rows, ("", "growth", Cost(*growth))]:
-            print(f"{title:<16}{entries:>10}" + "".join(f"{value:>10.2f}" for value in values))
+        print_row(name, f"{small:,}", *few[name])
+        print_row("", f"{large:,}", *many[name])
+        print_row("", "growth", *growth)
     return int(worst > MOST_GROWTH)
 
 

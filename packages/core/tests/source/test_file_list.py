@@ -111,6 +111,14 @@ def test_a_label_column_that_is_not_headed_as_one_is_named_in_a_warning(load, he
     assert labels(load(table, label_column=heading)) == [0.5, 2]
 
 
+@pytest.mark.parametrize("twin", ["cat.", "Cat:", "\uff43\uff41\uff54"])
+def test_classes_that_may_be_one_are_named_in_a_warning(load, twin):
+    table = f"a.jpg cat\nb.jpg C\nc.jpg C++\nm.png {twin}\n"
+    with pytest.warns(UserWarning, match=f"line 4 has the label '{twin}', and line 1 has 'cat'"):
+        classes = load(table).classes
+    assert labels(load(table, classes=classes)) == [classes.index(c) for c in table.split()[1::2]]
+
+
 def test_words_become_sorted_classes(load):
     source = load(f"a.jpg dog\nb.jpg chaté\nc.jpg {unicodedata.normalize('NFD', 'chaté')}\n")
     assert (source.classes, labels(source)) == (["chaté", "dog"], [1, 0, 0])
@@ -229,6 +237,18 @@ def test_a_guessed_encoding_is_announced(load):
     with pytest.warns(UserWarning, match='line 2 is not UTF-8.*encoding="cp1252"'):
         assert load(content)[1]["image"] == "é.jpg".encode()
     assert load(content, encoding="cp1252")[1]["image"] == "é.jpg".encode()
+
+
+@pytest.mark.parametrize("name", ["utf-16", "utf-32"])
+@pytest.mark.parametrize("order", ["", "-le"])
+def test_a_given_encoding_needs_no_byte_order_mark(load, name, order):
+    assert listing(load(FORMS["dali"].encode(name + order), encoding=name)) == CLEAN
+
+
+@pytest.mark.parametrize(("row", "fault"), [(b"\xe9.jpg 1", "the bytes"), (b"\0b.jpg 1", "a zero")])
+def test_wrong_bytes_far_down_a_list_are_named_by_their_line(load, row, fault):
+    with pytest.raises(ValueError, match=f"line 9001 holds {fault}"):
+        load("a.jpg chaté\r\n".encode() * 9000 + row)
 
 
 def test_a_path_is_found_however_the_list_spells_its_accents(load):

@@ -27,7 +27,8 @@ notes = st.text("xy1 ,;|\t\n\"'", max_size=6)
 
 
 def read(data, files, **options):
-    found, labels = parse(decode(data).content, files.__contains__, Options(**options))
+    found = []
+    labels = parse(decode(data), files.__contains__, Options(**options), found.append)
     if labels.values is None:
         return [[path] for path in found]
     rows = labels.values.reshape(len(found), -1).tolist()
@@ -113,6 +114,7 @@ PIECES += [bytes([byte]) for byte in b"\n\n\n\r,,;\t|  \"'#[]-.\0\x1f\x81\xe9"]
 )
 def test_arbitrary_bytes_give_samples_or_our_own_error(data, options):
     with suppress(ListError):
-        found, labels = parse(decode(data).content, "a.jpg".__eq__, Options(**options))
+        found = []
+        labels = parse(decode(data), "a.jpg".__eq__, Options(**options), found.append)
         assert found
         assert labels.values is None or len(labels.values) == len(found)

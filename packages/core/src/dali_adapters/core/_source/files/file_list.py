@@ -104,7 +104,10 @@ def _read_list(
     file: str, folder: str, store: Store, encoding: str | None, options: Options
 ) -> tuple[bytearray, Labels]:
     """The paths, each followed by a zero byte, and the labels. The text ends with this call."""
-    names, title = _Names(folder), escaped(shown(file))
+    names, title = bytearray(), escaped(shown(file))
+
+    def add_path(cell: str) -> None:
+        names.extend(_on_disk(folder, cell).encode(errors="surrogateescape") + b"\0")
 
     def exists(cell: str) -> bool:
         if not is_url(folder):
@@ -115,23 +118,14 @@ def _read_list(
 
     try:
         text = decode(store.read(file), encoding)
-        _, labels = parse(text.content, exists, options, names)
+        labels = parse(text, exists, options, add_path)
     except ListError as error:
         problem = scrubbed(str(error))
     else:
-        for remark in filter(None, (text.doubt, labels.doubt)):
+        for remark in filter(None, (text.doubt, *labels.doubts)):
             warnings.warn(f"{title}: {remark}", stacklevel=3)
-        return names.joined, labels
+        return names, labels
     raise ListError(f"{title}: {problem}")
-
-
-class _Names:
-    def __init__(self, folder: str) -> None:
-        self.joined = bytearray()
-        self._folder = folder
-
-    def append(self, cell: str) -> None:
-        self.joined += _on_disk(self._folder, cell).encode(errors="surrogateescape") + b"\0"
 
 
 def _folder_of(file: str) -> str:

@@ -16,7 +16,8 @@ class Runs:
 
     def __init__(self, values: NDArray[Any], ends: NDArray[np.integer[Any]]) -> None:
         self._values = values
-        self._bounds = np.concatenate([[0], ends]).astype(np.min_scalar_type(len(values)))
+        self._bounds = np.zeros(len(ends) + 1, np.min_scalar_type(len(values)))
+        self._bounds[1:] = ends
 
     def __len__(self) -> int:
         return len(self._bounds) - 1

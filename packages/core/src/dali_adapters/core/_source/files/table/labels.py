@@ -1,8 +1,10 @@
 """Turn the label cells of a list into numbers and class names."""
 
 import re
+import unicodedata
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +29,8 @@ class Labels(NamedTuple):
 
     values: NDArray[Any] | Runs | None
     classes: list[str]
-    doubt: str | None = None
-    """A warning, if their column was a guess."""
+    doubts: tuple[str, ...] = ()
+    """Warnings: that their column was a guess, or that two classes may be one."""
 
 
 class LabelCells:
@@ -68,18 +70,19 @@ class LabelCells:
             )
         _refuse_broken(lines, classes or ())
         meanings: Sequence[float]
+        doubts: tuple[str, ...] = ()
         if classes is not None:
             meanings = _positions(lines, classes, decimal, separator)
         elif all(map(looks_numeric, lines)):
             meanings = parse_numbers(lines, decimal, separator)
         else:
-            classes = _classes_of(lines)
+            classes, doubts = _classes_of(lines), tuple(islice(_near_twins(lines), 1))
             meanings = _positions(lines, classes, decimal, separator)
         values = np.array(meanings)[np.asarray(self._codes)]
-        names = list(classes or ())
         if self._has_lists:
-            return Labels(Runs(values, np.array(self._ends)), names)
-        return Labels(values.reshape(-1, self._columns) if self._columns > 1 else values, names)
+            return Labels(Runs(values, np.array(self._ends)), list(classes or ()), doubts)
+        rows = values.reshape(-1, self._columns) if self._columns > 1 else values
+        return Labels(rows, list(classes or ()), doubts)
 
     def _items(self, cell: str, line: int) -> list[str]:
         if cell.startswith("[") and cell.endswith("]"):
@@ -129,6 +132,21 @@ def _classes_of(lines: Mapping[str, int]) -> list[str]:
                     f"pass label_separator={mark!r} to split it, or classes= to keep it whole"
                 )
     return sorted(words)
+
+
+def _near_twins(lines: Mapping[str, int]) -> Iterator[str]:
+    """A warning for each word that differs from another only in a last mark or in width."""
+    plain: dict[str, str] = {}
+    for cell, line in lines.items():
+        twin = plain.setdefault(
+            unicodedata.normalize("NFKC", cell).casefold().rstrip(".,;: "), cell
+        )
+        if canonical(twin) != canonical(cell):
+            yield (
+                f"line {line} has the label {some([cell])}, and line {lines[twin]} has "
+                f"{some([twin])}, so they are two classes; spell them alike, or pass classes= to "
+                "confirm that"
+            )
 
 
 def _positions(

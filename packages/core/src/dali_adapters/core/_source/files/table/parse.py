@@ -1,10 +1,9 @@
 """Read the paths and labels out of the text of a list."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
-from typing import Protocol
 
 from ...store.urls import is_url
 from ..names import some
@@ -12,6 +11,7 @@ from .errors import ListError
 from .labels import LabelCells, Labels
 from .layout import Column, Layout, find_layout
 from .rows import SAMPLE_ROWS, Dialect, Exists, Row, is_comment, named_like_image, sniff
+from .text import Text
 
 
 @dataclass(frozen=True)
@@ -27,20 +27,9 @@ class Options:
     skip_lines: int = 0
 
 
-class Paths(Protocol):
-    """What gathers the paths. A list of them takes three times the memory of their text."""
-
-    def append(self, path: str, /) -> None: ...
-
-
-def parse(
-    text: str, exists: Exists, options: Options, into: Paths | None = None
-) -> tuple[Paths, Labels]:
-    """The paths in `text`, as they are written and by default in a list, and their labels."""
-    paths = list[str]() if into is None else into
-    if options.skip_lines:
-        *skipped, rest = (text + "\n").split("\n", options.skip_lines)
-        text = "\n" * len(skipped) + rest
+def parse(text: Text, exists: Exists, options: Options, add_path: Callable[[str], None]) -> Labels:
+    """The labels in `text`. Each row's path goes to `add_path`, as it is written."""
+    text = text._replace(skipped=options.skip_lines)
     dialect, sample = _top_of(text, exists, options)
     if _names_only_urls(sample, exists):
         exists = _is_one_url
@@ -60,15 +49,17 @@ def parse(
             raise _no_file(row, path)
         if len(row.cells) < least_width or any(row.cells[layout.width :]):
             raise _wrong_width(row, layout)
-        paths.append(path)
+        add_path(path)
         labels.add([row.cell(column) for column in layout.labels], row.line)
     found = labels.read(options.classes, options.decimal, dialect.separator)
     # Given classes say that there are labels, and every cell has been found among them.
     is_sure = found.values is None or options.classes is not None
-    return paths, found if is_sure else found._replace(doubt=layout.doubt)
+    if is_sure or layout.doubt is None:
+        return found
+    return found._replace(doubts=(layout.doubt, *found.doubts))
 
 
-def _top_of(text: str, exists: Exists, options: Options) -> tuple[Dialect, list[Row]]:
+def _top_of(text: Text, exists: Exists, options: Options) -> tuple[Dialect, list[Row]]:
     dialect = sniff(text, exists, options.separator, split_rest=options.label_separator is None)
     return dialect, list(islice(dialect.rows(text), SAMPLE_ROWS))
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ...store.urls import is_url, shown
 from ..names import IMAGE_EXTENSIONS
 from .errors import ListError
+from .text import Text
 
 Exists = Callable[[str], bool]
 
@@ -22,7 +23,6 @@ SAMPLE_ROWS = 200
 FORMULA_ERROR = re.compile(r"#N/A|#[A-Z/0]+[!?]")
 """What a spreadsheet leaves in a cell whose formula failed."""
 
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _IMAGE_ENDING = "|".join(map(re.escape, IMAGE_EXTENSIONS))
 # A path, or a heading of two words above one, and the rest of the line.
 _LEADING_PATH = re.compile(
@@ -64,9 +64,9 @@ class Dialect:
     split_rest: bool = True
     """Whether what follows such a path is several cells or one."""
 
-    def rows(self, text: str) -> Iterator[Row]:
+    def rows(self, text: Text) -> Iterator[Row]:
         """The rows of `text` that are not empty."""
-        lines = (match.group() for match in _LINE.finditer(text))
+        lines = text.lines()
         if self.separator in (None, " "):
             split = enumerate(map(self._split, lines), 1)
             return (Row(line, cells) for line, cells in split if any(cells))
@@ -136,7 +136,7 @@ def is_comment(row: Row, exists: Exists) -> bool:
     )
 
 
-def sniff(text: str, exists: Exists, separator: str | None, *, split_rest: bool = True) -> Dialect:
+def sniff(text: Text, exists: Exists, separator: str | None, *, split_rest: bool = True) -> Dialect:
     """The dialect under which the most rows at the top of `text` name a file."""
     exists = cache(exists)
 
@@ -157,7 +157,8 @@ def sniff(text: str, exists: Exists, separator: str | None, *, split_rest: bool 
 
     # Of equals the first wins: the plainest reading, and a real separator before blanks.
     candidates = [Dialect(None)] if separator is None else []
-    for quote in "\"'" if _SINGLE_QUOTED_PATH.search(text, 0, 1 << 16) else '"':
+    top = islice(filter(str.strip, text.lines()), 10 * SAMPLE_ROWS)  # A row may span lines.
+    for quote in "\"'" if any(map(_SINGLE_QUOTED_PATH.search, top)) else '"':
         for mark in separator or "\t,;| ":
             if mark == " ":
                 candidates.append(Dialect(mark, quote, path_first=True, split_rest=split_rest))

@@ -1,7 +1,9 @@
 """Turn the bytes of a list into text."""
 
 import codecs
+import io
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .errors import ListError
@@ -23,13 +25,30 @@ _NOT_TEXT = {
     b"\x89PNG": "an image",
 }
 _LINE_END = re.compile(r"\r\n?")
+_CHUNK = 1 << 16
 
 
 class Text(NamedTuple):
-    """Text whose lines end in a line feed, and a warning if its encoding was a guess."""
+    """A list that is decoded line by line, as one string would take up to four times its size."""
 
-    content: str
-    doubt: str | None
+    data: bytes
+    encoding: str
+    doubt: str | None = None
+    """A warning, if the encoding was a guess."""
+
+    skipped: int = 0
+    """How many lines at the top read as empty."""
+
+    def lines(self) -> Iterator[str]:
+        """Each ends in a line feed, but for the last."""
+        for number, raw in enumerate(_opened(self.data, self.encoding), 1):
+            # Joining files leaves marks in the middle, and DOS tools pad the end.
+            line = raw.replace("\ufeff", "").rstrip("\x1a\0")
+            if "\0" in line:
+                raise ListError(
+                    f"line {number} holds a zero byte; if the file is text, pass encoding="
+                )
+            yield line if number > self.skipped else "\n"
 
 
 def decode(data: bytes, encoding: str | None = None) -> Text:
@@ -37,28 +56,37 @@ def decode(data: bytes, encoding: str | None = None) -> Text:
     for start, kind in _NOT_TEXT.items():
         if data.startswith(start):
             raise ListError(f"the file is {kind}, not a text table; save the list as CSV")
-    doubt = None
     chosen = encoding or _evident_encoding(data)
+    error = _error_in(data, chosen or "utf-8")
+    if error is None:
+        return Text(data, chosen or "utf-8")
+    if chosen or not data.decode("utf-8", "ignore").isascii() or _error_in(data, "cp1252"):
+        raise _undecodable(error, chosen or "utf-8")
+    doubt = (
+        f"line {_line_of(data[: error.start].decode())} is not UTF-8, so the list was read as "
+        'Windows-1252; pass encoding="cp1252" to confirm that, or the encoding that it really has'
+    )
+    return Text(data, "cp1252", doubt)
+
+
+def _opened(data: bytes, encoding: str) -> io.TextIOWrapper:
+    name = codecs.lookup(encoding).name
+    # Without a mark, `bytes.decode` reads these two, but a stream refuses to.
+    is_unmarked = name in ("utf-16", "utf-32") and not data.startswith(tuple(_MARKS))
+    return io.TextIOWrapper(io.BytesIO(data), f"{name}-le" if is_unmarked else name)
+
+
+def _error_in(data: bytes, encoding: str) -> UnicodeDecodeError | None:
     try:
-        content = data.decode(chosen or "utf-8")
-    except UnicodeDecodeError as error:
-        if chosen or not data.decode("utf-8", "ignore").isascii():
-            raise _undecodable(error, chosen or "utf-8") from None
+        with _opened(data, encoding) as stream:
+            while stream.read(_CHUNK):
+                pass
+    except UnicodeDecodeError:
         try:
-            content = data.decode("cp1252")
-        except UnicodeDecodeError:
-            raise _undecodable(error, "utf-8") from None
-        line = _line_of(content[: error.start])
-        doubt = (
-            f"line {line} is not UTF-8, so the list was read as Windows-1252; "
-            'pass encoding="cp1252" to confirm that, or the encoding that it really has'
-        )
-    # Joining files leaves marks in the middle, and DOS tools pad the end.
-    content = _LINE_END.sub("\n", content).replace("\ufeff", "").rstrip("\x1a\0")
-    if "\0" in content:
-        line = _line_of(content.partition("\0")[0])
-        raise ListError(f"line {line} holds a zero byte; if the file is text, pass encoding=")
-    return Text(content, doubt)
+            data.decode(encoding)  # A stream counts bytes from its last chunk.
+        except UnicodeDecodeError as error:
+            return error
+    return None
 
 
 def _evident_encoding(data: bytes) -> str | None:
