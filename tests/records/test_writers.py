@@ -233,6 +233,17 @@ def test_row_groups_keep_to_the_caches_limit_and_to_ours(folder, monkeypatch):
         parquet("a.parquet", cache="d")[0]
 
 
+def test_a_parquet_file_that_is_rewritten_with_its_size_and_time_is_read_afresh(folder):
+    def rows_after_writing(names):
+        pq.write_table(pa.table([[1], [2]], names), "a.parquet")
+        os.utime("a.parquet", (1, 1))
+        return (folder / "a.parquet").stat().st_size, list(parquet("a.parquet"))
+
+    size, rows = rows_after_writing(["x", "y"])
+    assert rows == [{"x": 1, "y": 2}]
+    assert rows_after_writing(["y", "x"]) == (size, [{"y": 1, "x": 2}])
+
+
 def test_a_cut_changed_or_damaged_parquet_file_is_named(folder):
     table, path = pa.table({"text": ["abc" * 9]}), folder / "a.parquet"
     pq.write_table(table, path, compression="none", write_page_checksum=True)

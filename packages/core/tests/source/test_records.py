@@ -176,12 +176,24 @@ def test_shards_are_named_by_braces_globs_and_lists(folder):
         ([], ValueError, "urls is empty"),
         ({"s0.tar"}, TypeError, "sorted"),
         ("s{0..3.tar", ValueError, "braces"),
+        ("simplecache::http://me:secret@127.0.0.1:1/s0.tar", ValueError, "^(?!.*secret).*chained"),
+        pytest.param("s" * 300, OSError, "cannot be read .*too long", id="too long"),
     ],
 )
 def test_wrong_names_are_refused(urls, error, message):
     shards(4, 1)
     with pytest.raises(error, match=message):
         tar_shards(urls)
+
+
+def test_the_name_of_the_current_folder_is_no_part_of_a_pattern(folder, monkeypatch):
+    for name, number in [("run[1]", 1), ("run1", 2)]:
+        (folder / name).mkdir()
+        write(f"{name}/a.tar", numbered([number]))
+    monkeypatch.chdir("run[1]")
+    assert tar_shards("*.tar").shards == [f"{folder}/run[1]/a.tar"]
+    with pytest.raises(FileNotFoundError, match=r"there is no file .*run\[1\]/b.tar"):
+        tar_shards("{a,b}.tar")
 
 
 def test_a_gap_in_numbered_shards_is_found_unless_the_pattern_leaves_it_out():
@@ -333,6 +345,15 @@ def test_an_index_file_serves_copies_elsewhere_and_tells_like_shards_apart(folde
         assert labels(tar_shards("there/*/0.tar", cache="c", index="all.index")) == [1, 2]
 
 
+def test_an_index_file_replaces_only_another():
+    source = tar_shards(shards(2, 1))
+    for _ in range(2):
+        source.save_index("new/all.index")
+    with pytest.raises(FileExistsError, match="s0.tar exists and is not an index"):
+        source.save_index("s0.tar")
+    assert labels(tar_shards("s?.tar", cache="c", index="new/all.index")) == [0, 1]
+
+
 @pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, zlib.compress])
 def test_a_compressed_shard_is_told_by_its_content_and_unpacked_once(pack, folder):
     source = tar_shards(shards(2, pack=pack), cache="c")
@@ -357,6 +378,17 @@ def test_a_small_cache_is_kept_within_its_limit_and_an_order_that_thrashes_is_na
     assert (folder / "c/unpacked/notes.txt").exists()
     with pytest.raises(ShardError, match="s0.tar unpacks to more than cache_limit, which is 1,000"):
         tar_shards("s0.tar", cache="d", cache_limit=1000)
+
+
+@pytest.mark.parametrize("ledger", [None, b"", b"0 bytes"])
+def test_a_cache_keeps_to_its_limit_after_a_kill_or_with_a_lower_one(folder, ledger):
+    size = len(numbered(range(10)))
+    urls = shards(6, pack=gzip.compress)
+    tar_shards("s{0..4}.tar", cache="c")
+    if ledger is not None:
+        write("c/locks/unpacked.bytes", ledger)
+    tar_shards(urls, cache="c", cache_limit=3 * size)
+    assert [path.stat().st_size for path in folder.glob("c/unpacked/*")] == [size] * 3
 
 
 def test_what_unpacks_beyond_a_limit_is_refused_before_it_is_held(monkeypatch, folder):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import random
+import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,10 +14,10 @@ from typing import BinaryIO
 
 from ..store.parallel import in_parallel
 from ..store.store import File, Store
-from ..store.streams import streamed
-from ..store.urls import digest, shown
+from ..store.streams import RangeFile, streamed
+from ..store.urls import digest, is_url, shown
 from .folder import Folder
-from .index import LINKS, SUMMARY, VERSION, Index, Summary, read_sections
+from .index import LINKS, MAGIC, SUMMARY, VERSION, Index, Summary, read_sections
 
 # Each holds a few chunks of its shard in memory.
 _INDEXED_AT_ONCE = 8
@@ -25,10 +26,15 @@ Build = Callable[[File], Index]
 
 
 class Catalog:
-    """The indexes of the shards of one format. Each is tied to its shard's size and version."""
+    """The indexes of the shards of one format. Each is tied to its shard's size and version.
 
-    def __init__(self, kind: str, store: Store, folder: Folder) -> None:
+    A file may be rewritten and keep both. So an index that is not `checked` against each record
+    is also tied to the time of a local shard's last change, which even ``chmod`` sets.
+    """
+
+    def __init__(self, kind: str, store: Store, folder: Folder, *, checked: bool) -> None:
         self._kind = kind
+        self._checked = checked
         self._store = store
         self._folder = folder
 
@@ -66,6 +72,24 @@ class Catalog:
             self._folder.write(path, data := index.encoded())
         return read_sections(io.BytesIO(data), len(data), last + 1)
 
+    def save(self, files: Sequence[File], build: Build, target: str) -> None:
+        """Write the indexes of these shards as one file."""
+        with suppress(FileNotFoundError, PermissionError):
+            old = self._store.look(target)
+            if RangeFile(self._store, old).read(len(MAGIC)) not in (MAGIC, b""):
+                raise FileExistsError(f"{old} exists and is not an index; choose another name")
+        beside = None if is_url(target) else Path(target).parent
+        if beside:
+            beside.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=beside) as scratch:
+            with (draft := Path(scratch, "index")).open("wb") as stream:
+                for file in files:
+                    stream.writelines(self.sections(file, LINKS, build))
+            if beside:
+                draft.replace(target)
+            else:
+                self._store.upload(draft, target)
+
     def _cached(self, file: File, last: int) -> list[bytes]:
         """Empty if the index is missing, stale or damaged."""
         with suppress(OSError, ValueError), self._path(file).open("rb") as stream:
@@ -97,7 +121,8 @@ class Catalog:
         return {"kind": self._kind, "size": file.size, "version": file.version}
 
     def _path(self, file: File) -> Path:
-        return self._folder.path / f"indexes/{digest(file.url)}.{self._kind}.{VERSION}.index"
+        name = digest(file.url) + ("" if self._checked else f"-{file.changed}")
+        return self._folder.path / f"indexes/{name}.{self._kind}.{VERSION}.index"
 
 
 def _likeness(summary: Summary) -> tuple[object, ...]:

@@ -19,6 +19,8 @@ from ..store.per_process import PerProcess
 
 # Each takes a core, and for a row group its size in memory.
 _UNPACKED_AT_ONCE = 4
+# In a full cache of many files, a listing then pays for many chunks.
+_LISTED_PER_EVICTED = 100
 _POLL_SECONDS = 0.01
 _FINISHED, _UNFINISHED = ".unpacked", ".part"
 
@@ -144,12 +146,26 @@ class Unpacked:
             raise self._folder.unwritable(error) from None
 
     def _make_room(self, needed: int, keep: Path) -> None:
+        """The ledger never has less than the files take, and spares listing them for each chunk."""
+        ledger = self._folder.path / "locks/unpacked.bytes"
+        try:
+            used = int(ledger.read_bytes())
+        except (FileNotFoundError, ValueError):
+            used = self.limit
+        if used + needed > self.limit:
+            used = self._evict(self.limit - needed, keep)
+        ledger.write_bytes(b"%d" % (used + needed))
+
+    def _evict(self, most: int, keep: Path) -> int:
+        """Delete the oldest files until the rest take at most `most` bytes; what they then take."""
         files = sorted(self._files())
-        excess = sum(size for _, size, _ in files) + needed - self.limit
-        for _, size, name in files:
-            if excess > 0 and name != keep.name:
+        used = sum(size for _, size, _ in files)
+        spare = len(files) // _LISTED_PER_EVICTED if used > most else 0
+        for count, (_, size, name) in enumerate(files):
+            if (used > most or count < spare) and name != keep.name:
                 (self._path / name).unlink(missing_ok=True)
-                excess -= size
+                used -= size
+        return used
 
     def _files(self) -> Iterator[tuple[int, int, str]]:
         """The time, size and name of each file of ours."""

@@ -45,6 +45,8 @@ class _Session:
 class Framed(Records):
     """Each span is checked against the CRC in the index, so no stale or cut reply is believed."""
 
+    has_checksums = True
+
     def __init__(self, access: Access, selection: object) -> None:
         self._session = PerProcess(_Session)
         super().__init__(access, selection)

@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 
+MAGIC = b"DALIIDX\n"
 VERSION = 1
 SUMMARY, TABLE, KEYS, LINKS = range(4)
 
@@ -30,7 +31,6 @@ Span = tuple[int, int, int]
 
 Summary = dict[str, Any]
 
-_MAGIC = b"DALIIDX\n"
 _PREFIX = struct.Struct("<8sI" + "QI" * 4)
 
 
@@ -46,7 +46,7 @@ class Index(NamedTuple):
         """As it is stored."""
         sections = [_json(self.summary), self.table, _json(self.keys), _json(self.links or {})]
         facts = [fact for each in sections for fact in (len(each), google_crc32c.value(each))]
-        return b"".join([_PREFIX.pack(_MAGIC, VERSION, *facts), *sections])
+        return b"".join([_PREFIX.pack(MAGIC, VERSION, *facts), *sections])
 
 
 def _json(value: object) -> bytes:
@@ -56,7 +56,7 @@ def _json(value: object) -> bytes:
 def read_sections(stream: BinaryIO, end: int, count: int) -> list[bytes]:
     """The prefix and first `count` sections of the index that starts here and ends by `end`."""
     prefix = stream.read(_PREFIX.size)
-    if len(prefix) < _PREFIX.size or not prefix.startswith(_MAGIC):
+    if len(prefix) < _PREFIX.size or not prefix.startswith(MAGIC):
         raise ValueError("it is not an index that `dali-adapters index` wrote")
     _, version, *facts = _PREFIX.unpack(prefix)
     if version != VERSION:

@@ -54,16 +54,18 @@ def _patterns(urls: Urls) -> Iterator[str]:
             raise TypeError(
                 f"urls must be a path or URL, or a list of them, not a {type(url).__name__}"
             )
-        if os.fsdecode(url).startswith("pipe:"):
+        pattern = os.fsdecode(url).removeprefix("file://")
+        if pattern.startswith("pipe:"):
             raise ValueError(
                 "a pipe: URL is a command, and none is run; pass the URL that it reads"
             )
-        yield from [located(url)] if _is_literal(located(url)) else _expanded(os.fsdecode(url))
+        # It stays relative, as brackets in the current folder's name are no part of it.
+        yield from [pattern] if _is_literal(pattern) else _expanded(pattern)
 
 
 def _is_literal(pattern: str) -> bool:
     """Whether a local file has this very name, whatever brackets or stars are in it."""
-    return not is_url(pattern) and os.path.lexists(pattern)
+    return not is_url(path := located(pattern)) and os.path.lexists(path)
 
 
 def _expanded(pattern: str) -> list[str]:
@@ -73,17 +75,17 @@ def _expanded(pattern: str) -> list[str]:
         raise ValueError(f"the braces in {shown(pattern)} do not pair up") from None
     if len(names) > _MOST_SHARDS:
         raise ValueError(f"{shown(pattern)} names more than {_MOST_SHARDS:,} shards")
-    return list(map(located, names))
+    return names
 
 
 def _matches(pattern: str, store: Store) -> list[File | str]:
     # In a web address, "?" starts the query, and brackets may enclose the host.
     path = shown(pattern).split("/", 3)[-1] if is_http(pattern) else pattern
     if not re.search(r"[*?[]", path) or _is_literal(pattern):
-        return [pattern]
+        return [located(pattern)]
     if not (found := store.find(pattern)):
         raise FileNotFoundError(
-            f"no file matches {shown(pattern)}; check the pattern, or if the store has no "
+            f"no file matches {shown(located(pattern))}; check the pattern, or if the store has no "
             "listings, name the shards with braces such as {000..099}"
         )
     _refuse_gaps({each.url if isinstance(each, File) else each for each in found}, pattern)

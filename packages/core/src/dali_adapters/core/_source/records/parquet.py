@@ -57,6 +57,7 @@ class ParquetRows(Records):
     """What `parquet` returns."""
 
     kind = "parquet"
+    has_checksums = False
 
     def __init__(self, access: Access, columns: Sequence[str] | None) -> None:
         if columns is not None and (

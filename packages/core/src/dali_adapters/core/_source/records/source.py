@@ -2,13 +2,11 @@
 
 import bisect
 import itertools
-import tempfile
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 from ..._errors import ShardError
@@ -20,7 +18,7 @@ from ..store.store import File, Store, located
 from ..store.urls import digest, is_url, shown
 from .catalog import Catalog
 from .folder import Folder, Unpacked
-from .index import LINKS, Index
+from .index import Index
 from .listing import Location, Urls, find_shards
 
 
@@ -47,13 +45,16 @@ class Records(Composable):
     kind: ClassVar[str]
     """The format's name, which its indexes carry."""
 
+    has_checksums: ClassVar[bool]
+    """Whether its indexes hold a checksum of each record."""
+
     def __init__(self, access: Access, selection: object) -> None:
         """The `repr` of `selection` stands for the arguments that shape a sample."""
         self._selection = repr(selection)
         self._store = Store(access.storage_options, access.retries)
         folder = Folder(access.cache)
         self._unpacked = Unpacked(folder, access.cache_limit)
-        self._catalog = Catalog(self.kind, self._store, folder)
+        self._catalog = Catalog(self.kind, self._store, folder, checked=self.has_checksums)
         self._files = find_shards(access.urls, self._store)
         self._is_remote = any(is_url(file.url) for file in self._files)
         shared = None if access.shared_index is None else located(access.shared_index)
@@ -112,17 +113,7 @@ class Records(Composable):
 
     def save_index(self, url: Location) -> None:
         """Write the indexes of all shards as one file, which any machine can take as ``index=``."""
-        target = located(url)
-        with tempfile.TemporaryDirectory(
-            dir=None if is_url(target) else Path(target).parent
-        ) as scratch:
-            with (draft := Path(scratch, "index")).open("wb") as stream:
-                for file in self._files:
-                    stream.writelines(self._catalog.sections(file, LINKS, self._build))
-            if is_url(target):
-                self._store.upload(draft, target)
-            else:
-                draft.replace(target)
+        self._catalog.save(self._files, self._build, located(url))
 
     def _origin(self) -> str:
         first, *others = self._files

@@ -83,5 +83,5 @@ def may_pass(error: Exception) -> bool:
     """Whether the same request may work later. Each driver has classes of its own for that."""
     if isinstance(status := getattr(error, "status", None), int):
         return status >= 500 or status in (408, 429)
-    is_refusal = getattr(error, "errno", None) == errno.EINVAL
+    is_refusal = getattr(error, "errno", None) in (errno.EINVAL, errno.ENAMETOOLONG, errno.ELOOP)
     return not (is_refusal or isinstance(error, _LASTING + _MISUSE))

@@ -3,6 +3,7 @@
 import glob
 import os
 import random
+import re
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -23,6 +24,7 @@ RETRIES = 8
 
 _FIRST_PAUSE_SECONDS = 0.05
 _LONGEST_PAUSE_SECONDS = 20.0
+_CHAINED = re.compile(r"::[a-zA-Z][\w+.-]+://")
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 _jitter = random.SystemRandom()  # The global generator is the user's.
 
@@ -47,6 +49,8 @@ class File(NamedTuple):
 def located(path: str | os.PathLike[str]) -> str:
     """A URL as it is; any way to name a local file as an absolute path."""
     text = os.fsdecode(path).removeprefix("file://")
+    if _CHAINED.search(text):  # Not shown, as credentials may be anywhere in it.
+        raise ValueError('URLs that are chained with "::" are not read; pass the last one alone')
     return text if is_url(text) else str(Path(text).expanduser().absolute())
 
 
@@ -132,8 +136,8 @@ class Store:
 
     def _find(self, pattern: str) -> list[File | str]:
         if not is_url(pattern):
-            paths = glob.glob(pattern, recursive=True)  # noqa: PTH207 (it is absolute)
-            return [path for path in sorted(paths) if not Path(path).is_dir()]
+            paths = glob.glob(str(Path(pattern).expanduser()), recursive=True)  # noqa: PTH207
+            return [located(path) for path in sorted(paths) if not Path(path).is_dir()]
         system = self._clients().of(pattern)
         server = pattern.removesuffix(system._strip_protocol(pattern))
         return [
