@@ -102,8 +102,8 @@ def test_bytes_enter_dali_without_a_copy(monkeypatch):
 
         feeds = {name: getattr(native, name) for name in dir(native) if name.startswith("SetExt")}
         pipeline._pipe = SimpleNamespace(Run=run, **feeds)
-        kept, pipeline._pipe = launch(pipeline, inputs), native
-        return kept
+        launch(pipeline, inputs)
+        pipeline._pipe = native
 
     monkeypatch.setattr(LeanPipeline, "launch", changed_after_feeding)
     [batch] = Loader(files, graph=fn.copy, batch_size=2)

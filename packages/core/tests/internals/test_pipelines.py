@@ -62,7 +62,9 @@ def test_a_lean_pipeline_takes_runs_ahead_and_leaves_no_garbage(data):
         pipe.set_outputs(fn.external_source(name="x", no_copy=True))
     pipe.build()
     gc.collect()
-    kept = [pipe.launch({"x": batch}) for batch in (data, data[1:], data, data[:1])]
+    kept = list(map(internals.pipelines.host_batch, (data, data[1:], data, data[:1])))
+    for batch in kept:
+        pipe.launch({"x": batch})
     outputs = [pipe.collect()[0].as_array().tolist() for _ in kept]
     assert outputs == [[[1], [2]], [[2]], [[1], [2]], [[1]]]
     assert gc.collect() == 0

@@ -1,5 +1,6 @@
 """Memory for large batches, used again once the caller has dropped every view of it."""
 
+import bisect
 import math
 import weakref
 from collections import deque
@@ -43,9 +44,12 @@ class Buffers:
         again. That doubles the time to read a file. One live object at the top prevents it.
         """
         anchors = self._anchors if len(self._anchors) < _MOST_ANCHORS else {}
-        for heap, file in {id(file) >> _HEAP_BITS: file for file in sorted(files, key=id)}.items():
-            if len(file) <= _LARGEST_ANCHOR:
-                anchors[heap] = max(file, anchors.get(heap, file), key=id)
+        left = sorted(files, key=id)
+        while left:
+            top, heap = left[-1], id(left[-1]) >> _HEAP_BITS
+            if len(top) <= _LARGEST_ANCHOR:
+                anchors[heap] = max(top, anchors.get(heap, top), key=id)
+            del left[bisect.bisect_left(left, heap << _HEAP_BITS, key=id) :]
         self._anchors = anchors
 
     def release(self) -> None:

@@ -4,6 +4,8 @@ import dataclasses
 import threading
 from collections import OrderedDict, UserDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import optree
@@ -54,6 +56,15 @@ class Structure:
             return self._spec.flatten_up_to(value)
         except ValueError:
             raise StructureError(self._difference(value, what)) from None
+
+    def columns(self, samples: Sequence[Any]) -> list[Sequence[Any]]:
+        """For each of `names`, that leaf of every sample."""
+        spec = self._spec
+        if spec.type is dict and spec.is_one_level() and set(map(type, samples)) == {dict}:
+            with suppress(KeyError):
+                if set(map(len, samples)) == {spec.num_leaves}:
+                    return [list(map(itemgetter(key), samples)) for key in spec.entries()]
+        return list(zip(*map(self.leaves, samples), strict=True))
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """A value of this structure that holds `leaves`."""

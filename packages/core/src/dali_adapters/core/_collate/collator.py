@@ -37,12 +37,11 @@ class Collator:
             self._schema = structure, [Field(name, self._buffers) for name in structure.names]
         structure, fields = self._schema
         try:
-            rows = [structure.leaves(sample) for sample in samples]
+            by_field = zip(fields, structure.columns(samples), strict=True)
         except StructureError:
-            rows = [
-                structure.leaves(s, f"sample {i}") for s, i in zip(samples, indices, strict=True)
-            ]
-        by_field = zip(fields, zip(*rows, strict=True), strict=True)
+            for sample, index in zip(samples, indices, strict=True):
+                structure.leaves(sample, f"sample {index}")  # The same error, with its index.
+            raise
         return Batch(structure, [field.column(leaves, indices) for field, leaves in by_field])
 
 

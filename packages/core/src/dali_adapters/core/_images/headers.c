@@ -21,6 +21,7 @@ enum {
     ADOBE = 0xEE
 };
 enum { ORIENTATION_TAG = 0x0112, SHORT = 3, ENTRY_BYTES = 12 };
+enum { AHEAD = 2, USUAL_HEADER = 704, CACHE_LINE = 64 };
 
 typedef struct {
     int32_t width, height, orientation;
@@ -124,10 +125,21 @@ static Header header_of(const uint8_t *data, int64_t size) {
     return none;
 }
 
+// Each segment says where the next one is, so the CPU would wait for memory once for each.
+static void prefetch(PyObject *file) {
+    const char *data = PyBytes_AsString(file);
+    ssize_t size = PyBytes_Size(file);
+    for (int at = 0; at < USUAL_HEADER && at < size; at += CACHE_LINE)
+        __builtin_prefetch(data + at);
+    __builtin_prefetch(data + size);
+}
+
 // Takes a list of `bytes`, and keeps the GIL: this needs so little time that to wait for it again
 // would cost more.
 void jpeg_headers(PyObject *files, int64_t count, Header *out) {
     for (int64_t row = 0; row < count; row++) {
+        if (row + AHEAD < count)
+            prefetch(PyList_GetItem(files, row + AHEAD));
         PyObject *file = PyList_GetItem(files, row);
         out[row] = header_of((const uint8_t *)PyBytes_AsString(file), PyBytes_Size(file));
     }

@@ -5,6 +5,7 @@ hold the GIL, and cost little more for a batch than for a row, so they run at on
 Then each worker takes a chunk of rows through the other steps, and no core waits for another.
 """
 
+import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -202,8 +203,8 @@ def _rows_of(values: _Values, rows: range) -> _Values:
 
 def _joined(parts: list[Column]) -> Column:
     if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)
-    rows = [row for part in parts for row in part]
+        return np.concatenate(parts) if len(parts) > 1 else np.ascontiguousarray(parts[0])
+    rows = list(itertools.chain.from_iterable(parts))
     if not isinstance(parts[0], Ragged):
         return rows
     if forms := mixed_forms(rows):

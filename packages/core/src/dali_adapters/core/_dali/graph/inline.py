@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from nvidia.dali import Pipeline
 from nvidia.dali.data_node import DataNode
 from nvidia.dali.tensors import TensorListCPU
 
 from .. import internals
 from ..internals.operators import LiveOperator
+from ..internals.pipelines import Feed, host_batch
 
 
 class Inline:
@@ -20,24 +23,30 @@ class Inline:
         }
         self._sources = {op.name: op.outputs[0].name for op in operators if op.is_source}
         self._threads = internals.operators.thread_pool(1)
-        self._values: dict[str, Any] = {}
+        self._values: dict[str, TensorListCPU] = {}
+        self._tables: dict[str, tuple[NDArray[Any], TensorListCPU]] = {}
         self._rows, self._most_rows = 0, definition.max_batch_size
 
-    def feed(self, name: str, data: Any) -> None:
-        """Give an external source a NumPy batch, or a list of arrays or bytes, with no copy."""
+    def feed(self, name: str, data: Feed) -> None:
+        """Give an external source a small table, or a list of arrays or bytes."""
         assert len(data) <= self._most_rows  # The operators would write past their arrays.
-        batch = internals.pipelines.host_batch(data)
-        is_list = isinstance(batch, list)
-        self._values[self._sources[name]] = (
-            TensorListCPU(batch, contiguous=False) if is_list else batch
-        )
-        self._rows = len(data)
+        batch = host_batch(data) if isinstance(data, list) else self._table(name, data)
+        self._values[self._sources[name]], self._rows = batch, len(data)
+
+    def _table(self, name: str, data: NDArray[Any]) -> TensorListCPU:
+        # To make and free a TensorList costs far more than to copy into the last one.
+        known = self._tables.get(name)
+        if not known or (known[0].shape, known[0].dtype) != (data.shape, data.dtype):
+            array = np.empty(data.shape, data.dtype)
+            known = self._tables[name] = array, host_batch(array)
+        known[0][...] = data
+        return known[1]
 
     def forget(self) -> None:
         """Let go of what was fed and computed."""
         self._values.clear()
 
-    def batch(self, node: DataNode) -> Any:
+    def batch(self, node: DataNode) -> TensorListCPU:
         """A node's samples."""
         if node.name not in self._values:
             operator = self._producers[node.name]

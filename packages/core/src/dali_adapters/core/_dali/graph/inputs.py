@@ -12,8 +12,10 @@ from ..._collate.batch import Column, Ragged
 from ..._errors import GraphFailure
 from ..._images.pil import stored_pixels
 from ..._images.shrunk import Shrunk
+from ..internals.pipelines import Feed
 
 _BYTES = (bytes, bytearray, memoryview)
+_FILE = np.dtype(np.uint8), 1
 _IMAGE_OBJECTS = (Image.Image, Shrunk)
 
 
@@ -40,8 +42,8 @@ def layout_of(column: Column) -> str | None:
     return "HWC" if type(column) is list and isinstance(column[0], Image.Image) else None
 
 
-def feedable(name: str, column: Column) -> Any:
-    """`column` as an array, or as a list of arrays and `bytes`."""
+def feedable(name: str, column: Column) -> Feed:
+    """`column` in a form that DALI takes."""
     if type(column) is list and set(map(type, column)) == {bytes}:
         return column
     if not isinstance(column, (np.ndarray, Ragged)):
@@ -59,17 +61,18 @@ def feedable(name: str, column: Column) -> Any:
                 f"{describe(name)} is {forms} within one batch; convert its images to one mode in "
                 "`read`"
             )
-    if not dali_has(dtype := form_of(column[0])[0]):
+    rows: Feed = column
+    if not dali_has(dtype := form_of(rows[0])[0]):
         raise TypeError(
             f"{describe(name)} is {dtype}, which DALI's operators do not take; convert it in "
             "`read`, or return it from `graph` untouched"
         )
-    return column
+    return rows
 
 
-def form_of(row: Any) -> tuple[np.dtype[Any], int]:
+def form_of(row: NDArray[Any] | bytes | bytearray) -> tuple[np.dtype[Any], int]:
     """The type and rank of a row of what `feedable` gives."""
-    return (np.dtype(np.uint8), 1) if isinstance(row, bytes) else (row.dtype, row.ndim)
+    return _FILE if isinstance(row, (bytes, bytearray)) else (row.dtype, row.ndim)
 
 
 def mixed_forms(rows: Iterable[NDArray[Any]]) -> str | None:
@@ -78,7 +81,7 @@ def mixed_forms(rows: Iterable[NDArray[Any]]) -> str | None:
     return " and ".join(sorted(f"{n}-D {dtype}" for n, dtype in forms)) if len(forms) > 1 else None
 
 
-def _as_array(name: str, leaf: Any) -> Any:
+def _as_array(name: str, leaf: object) -> NDArray[Any]:
     if isinstance(leaf, _BYTES):
         return np.frombuffer(leaf, np.uint8)
     if isinstance(leaf, Image.Image):

@@ -8,10 +8,11 @@ from nvidia.dali.tensors import TensorGPU, TensorListCPU, TensorListGPU
 
 from ..._collate.batch import Column, Ragged
 from .. import internals
+from ..internals.pipelines import TensorList
 
 
 def output_columns(
-    outputs: Sequence[Any], *, rows: Sequence[int] | None = None, copy: bool = False
+    outputs: Sequence[TensorList], *, rows: Sequence[int] | None = None, copy: bool = False
 ) -> list[Column]:
     """A column for each TensorList, of all samples or of `rows`. No two share memory.
 
@@ -32,7 +33,7 @@ def output_columns(
     return columns
 
 
-def packed(samples: Any, rows: Iterable[int] | None = None) -> Any:
+def packed(samples: Any, rows: Iterable[int] | None = None) -> TensorList:
     """A TensorList with one contiguous copy of some DALI tensors, or of these `rows` of them."""
     tensors = [samples[row] for row in (range(len(samples)) if rows is None else rows)]
     gpu = internals.cuda.gpu_of(tensors[0])
@@ -41,7 +42,7 @@ def packed(samples: Any, rows: Iterable[int] | None = None) -> Any:
         return (TensorListCPU if gpu is None else TensorListGPU)(tensors, tensors[0].layout())
 
 
-def _copied(output: Any, rows: Sequence[int]) -> Column:
+def _copied(output: TensorList, rows: Sequence[int]) -> Column:
     shapes = output.shape()
     if len({shapes[row] for row in rows}) == 1:
         return _array(packed(output, rows).as_tensor())

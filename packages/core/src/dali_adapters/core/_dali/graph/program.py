@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from nvidia.dali.data_node import DataNode
 
 from ..._keys import derive_key
 from .. import internals
+from ..internals.pipelines import Feed
 from .functions import stoppable
 
 _ROWS = "rows"
@@ -96,7 +98,8 @@ class Program:
         return Task(self, nodes, sinks, needed, calls_python)
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Task:
     """Some outputs of a program."""
 
     program: Program
@@ -106,7 +109,7 @@ class Task(NamedTuple):
     calls_python: bool
     """Whether it may call the user's code, in a Python function or an external source."""
 
-    def inputs(self, given: Mapping[str, Any], span: Span) -> dict[str, Any]:
+    def inputs(self, given: Mapping[str, Feed], span: Span) -> dict[str, Feed]:
         """What a run must be fed, out of `given` and what follows from `span`."""
         inputs = {**given, **self.program.implied_inputs(span)}
         return {name: data for name, data in inputs.items() if name in self.operators}

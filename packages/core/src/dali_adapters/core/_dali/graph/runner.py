@@ -6,15 +6,14 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from concurrent import futures
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
 from ..._errors import GraphFailure
 from ..._threads import Workers
 from .. import internals
-from ..internals.pipelines import LeanPipeline
+from ..internals.pipelines import Feed, LeanPipeline, TensorList, host_batch
 from . import forks
 from .codecs import codecs_for
 from .inputs import form_of
@@ -28,11 +27,16 @@ class Run:
     """One batch for DALI."""
 
     task: Task
-    inputs: Mapping[str, Any]
-    """An array, or a list of arrays or `bytes`, for each input. DALI reads them where they lie."""
+    inputs: Mapping[str, Feed]
+    """DALI reads them where they lie."""
 
     rows: int
-    outcome: list[Any] | Exception | None = None
+    outcome: list[TensorList] | Exception | None = None
+
+    @cached_property
+    def kind(self) -> object:
+        """Equal for runs that can share a pipeline, which takes only its first types and ranks."""
+        return self.task, [form_of(data[0]) for data in self.inputs.values()]
 
 
 class Runner:
@@ -47,13 +51,13 @@ class Runner:
         self._lock = threading.Lock()
         self._closed = False
         self._pipeline: LeanPipeline | None = None
-        self._built_for: tuple[Task, object] | None = None
-        self._in_flight: deque[tuple[Run, list[Any]]] = deque()
+        self._kind: object = None
+        self._in_flight: deque[tuple[Run, object]] = deque()
         # A wait inside DALI cannot be interrupted, and a Python function may never return.
         self._waiter: Workers | None = None
 
-    def outputs(self, run: Run, later: Iterable[Run] = ()) -> list[Any]:
-        """A TensorList for each of the task's nodes. Raises `GraphFailure` if DALI fails on it."""
+    def outputs(self, run: Run, later: Iterable[Run] = ()) -> list[TensorList]:
+        """A batch for each of the task's nodes. Raises `GraphFailure` if DALI fails on it."""
         if run.task.calls_python and not self._closed:
             self._waiter = self._waiter or Workers(1)
             self._waiter.submit(partial(self._complete, run, later)).result()
@@ -102,9 +106,8 @@ class Runner:
         return run.outcome is not None or any(run is flying for flying, _ in self._in_flight)
 
     def _fits(self, run: Run) -> bool:
-        if not (self._pipeline and self._built_for) or run.rows > self._pipeline.max_batch_size:
-            return False
-        return self._built_for[0] is run.task and self._built_for[1] == _forms(run)
+        pipeline = self._pipeline
+        return bool(pipeline and run.rows <= pipeline.max_batch_size and run.kind == self._kind)
 
     def _make_room(self, run: Run) -> None:
         if self._fits(run):
@@ -123,15 +126,16 @@ class Runner:
         forks.register(pipeline)  # First, as another thread may fork during the build.
         with codecs_for(program.gpu):
             pipeline.build()
-        self._pipeline, self._built_for = pipeline, (task, _forms(run))
+        self._pipeline, self._kind = pipeline, run.kind
 
     def _launch(self, run: Run) -> None:
         assert self._pipeline
-        inputs = run.inputs
-        if run.task.calls_python:  # It may write to its arguments, even to `bytes`.
-            inputs = {name: _copied(data) for name, data in inputs.items()}
+        # A Python function may write to its arguments, even to `bytes`.
+        form = _copied if run.task.calls_python else host_batch
         try:
-            self._in_flight.append((run, self._pipeline.launch(inputs)))
+            batches = {name: form(data) for name, data in run.inputs.items()}
+            self._in_flight.append((run, batches))
+            self._pipeline.launch(batches)
         except Exception as error:
             self._fail(run, error)
 
@@ -158,12 +162,7 @@ class Runner:
         self._in_flight.clear()  # Only now has DALI stopped reading their inputs.
 
 
-def _copied(data: Any) -> Any:
+def _copied(data: Feed) -> TensorList:
     if isinstance(data, np.ndarray):
-        return data.copy()
-    return [row.copy() if isinstance(row, np.ndarray) else bytearray(row) for row in data]
-
-
-def _forms(run: Run) -> object:
-    """A pipeline takes only the types and ranks that it was first given."""
-    return [form_of(data[0]) for data in run.inputs.values()]
+        return host_batch(data.copy())
+    return host_batch([x.copy() if isinstance(x, np.ndarray) else bytearray(x) for x in data])

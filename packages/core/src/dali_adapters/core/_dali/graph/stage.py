@@ -21,6 +21,7 @@ from ..._errors import GraphFailure
 from ..._stats import Timers
 from ..._threads import Workers
 from .. import internals
+from ..internals.pipelines import TensorList
 from . import forks
 from .debug import debug_node_class
 from .host import HostRun, Resources
@@ -150,7 +151,7 @@ class GraphStage:
                 runs.append(run.for_dali())
         return runs
 
-    def _outputs(self, run: Run, later: Sequence[Run] = ()) -> list[Any]:
+    def _outputs(self, run: Run, later: Sequence[Run] = ()) -> list[TensorList]:
         began = time.perf_counter()
         try:
             return self._runner.outputs(run, later)
@@ -204,7 +205,7 @@ class GraphStage:
         stage = GraphStage(self._graph, self._gpu, Workers(0), Buffers(), Timers())
 
         # A value depends only on the batch and its span, so it is what the whole graph computes.
-        def evaluate(node: DataNode) -> Any:
+        def evaluate(node: DataNode) -> TensorList:
             task = program.computing([node], side_effects=False)
             try:
                 host = tracer.host.start(batch.columns, span, stage._resources).result()

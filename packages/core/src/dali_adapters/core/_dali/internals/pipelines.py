@@ -5,13 +5,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 from nvidia.dali import Pipeline, backend
-from nvidia.dali.tensors import TensorCPU, TensorListCPU
+from nvidia.dali.tensors import TensorCPU, TensorListCPU, TensorListGPU
 
 from . import cuda
+
+Feed = NDArray[Any] | list[NDArray[Any] | bytes | bytearray]
+"""A batch on the host: one array, or its rows."""
+
+TensorList: TypeAlias = TensorListCPU | TensorListGPU
 
 _skipping_check = threading.RLock()
 
@@ -23,9 +28,11 @@ def abandon(owner: Any) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
 
 
-def host_batch(data: NDArray[Any] | list[NDArray[Any] | bytes]) -> Any:
-    """A TensorList over a NumPy batch, or a list of DALI tensors over arrays or `bytes`."""
-    return list(map(TensorCPU, data)) if isinstance(data, list) else TensorListCPU(data, "")
+def host_batch(data: Feed) -> TensorListCPU:
+    """A TensorList over the same memory."""
+    if isinstance(data, list):
+        return TensorListCPU(list(map(TensorCPU, data)), contiguous=False)
+    return TensorListCPU(data, "")
 
 
 @contextmanager
@@ -55,18 +62,18 @@ class QuietPipeline(Pipeline):  # type: ignore[misc]
 class LeanPipeline(QuietPipeline):
     """A pipeline that only our code runs, and so needs none of DALI's book-keeping."""
 
-    def launch(self, inputs: Mapping[str, Any]) -> list[Any]:
-        """Queue a run, and return at once. The caller keeps the result until the run is over."""
+    def launch(self, inputs: Mapping[str, TensorListCPU]) -> None:
+        """Queue a run, and return at once. The caller keeps `inputs` until the run is over.
+
+        Otherwise DALI's threads would free them, and take the GIL for each sample.
+        """
         if self._input_callbacks and not self._run_input_callbacks()[1]:
             raise RuntimeError("the `source` of an fn.external_source has ended; let it cycle")
-        pipe, batches = self._pipe, list(map(host_batch, inputs.values()))
-        for name, batch in zip(inputs, batches, strict=True):
-            feed = pipe.SetExternalTensorInput if type(batch) is list else pipe.SetExternalTLInput
-            feed(name, batch, None, False)
-        pipe.Run()
-        return batches
+        for name, batch in inputs.items():
+            self._pipe.SetExternalTLInput(name, batch, None, False)
+        self._pipe.Run()
 
-    def collect(self) -> list[Any]:
+    def collect(self) -> list[TensorList]:
         """Wait for the oldest run, and give its finished outputs."""
         return list(self._pipe.Outputs(None))
 

@@ -95,7 +95,9 @@ class OnGpu(OnHost):
     def __init__(self, tracer: Tracer, encoded: DataNode, upright: bool, gpu: GpuOptions) -> None:
         data, sizes = _admitted_on_host(tracer, encoded, upright)
         super().__init__(tracer, sizes)
-        self._images = operators.decoded(data, sizes, self._regions, upright, gpu)
+        # Each input of DALI's costs Python time for every row, so the two enter as one.
+        both = on_host(tracer, _side_by_side, self._regions, sizes)
+        self._images = operators.decoded(data, both[4:], both[:4], upright, gpu)
 
     def image(self, crops: DataNode, framing: Framing, target: Target) -> DataNode:
         cuts = self._add_cuts(crops, framing, target)
@@ -160,6 +162,10 @@ def _regions(sizes: Column, *cuts: Column) -> list[Column]:
 
 def _within(cuts: Column, regions: Column) -> list[Column]:
     return [within(np.asarray(cuts), np.asarray(regions))]
+
+
+def _side_by_side(*tables: Column) -> list[Column]:
+    return [np.concatenate(tables, axis=1)]
 
 
 def _resize_arguments(cuts: Column) -> list[Column]:

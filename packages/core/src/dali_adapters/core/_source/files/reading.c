@@ -17,6 +17,8 @@ PyObject *PyBytes_FromStringAndSize(const char *content, ssize_t size);
 char *PyBytes_AsString(PyObject *bytes);
 int PyList_SetItem(PyObject *list, ssize_t index, PyObject *item);
 
+enum { OBJECT_HEAD = 32 };  // A `bytes` object starts at least this far before its content.
+
 void measure(const char *path, int64_t count, int64_t *sizes) {
     for (int64_t row = 0; row < count; row++, path += strlen(path) + 1) {
         struct stat status;
@@ -52,6 +54,11 @@ int fill(const char *path, int64_t count, int64_t *sizes, char *const *buffers) 
         if (file >= 0)
             close(file);
     }
+    // The later files have pushed the objects out of the CPU's cache. Python would fetch them one
+    // by one, with the GIL held.
+    for (int64_t row = 0; row < count; row++)
+        if (sizes[row] > 0)
+            (void)*(volatile char *)(buffers[row] - OBJECT_HEAD);
     return left;
 }
 
