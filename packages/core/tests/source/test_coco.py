@@ -117,6 +117,13 @@ def test_a_file_without_annotations_or_sizes_gives_empty_fields(tmp_path):
     assert (sample["boxes"].shape, sample["masks"].shape) == ((0, 4), (0, 30, 40))
 
 
+@pytest.mark.parametrize("ids", [[1, "b"], [2**63 + 1, 3], ["007", "8"]])
+def test_image_ids_are_kept_as_written(tmp_path, ids):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.jpg")
+    file = write(tmp_path, [{"id": id_, "file_name": "a.jpg"} for id_ in ids])
+    assert [sample["image_id"] for sample in coco(file, tmp_path)] == ids
+
+
 def test_a_polygon_with_no_area_draws_nothing(tmp_path):
     line, square = [1, 1, 20, 20], [2, 2, 6, 2, 6, 6, 2, 6]
     shapes = [[line], [line, square], []]
@@ -186,9 +193,15 @@ def packed(height, width):
         ((40, 30), {"size": [30, 40], "counts": [5, 10]}, "cover 15 pixels"),
         ((40, 30), {"size": [30, 40], "counts": packed(10, 10)}, "cover 100 pixels"),
         ((40, 30), {"size": [30, 40], "counts": packed(99, 99)}, "cover 9801 pixels"),
+        ((40, 30), {"size": [30, 40], "counts": [1205, -5]}, "a run of -5 pixels"),
+        ((40, 30), [1, 1, 5, 1, 5, 5], "must be polygons"),
+        ((40, 30), [[1, 1, 5, 1, 5, 5, 1]], "must be polygons"),
+        ((40, 30), [[[1, 1], [5, 1], [5, 5], [1, 5]]], "must be polygons"),
+        ((40, 30), [[1, 1, 5, 1, 5, float("nan")]], "far outside"),
+        ((40, 30), [[1, 1, 5, 1, 5, 1e9]], "far outside"),
     ],
 )
-def test_annotations_of_another_size_make_a_bad_sample(tmp_path, size, shape, message):
+def test_annotations_that_do_not_fit_make_a_bad_sample(tmp_path, size, shape, message):
     source = coco(one_image(tmp_path, {"segmentation": shape}, size=size), tmp_path, masks=True)
     with pytest.raises(SampleError, match=message) as caught:
         list(Loader(source, batch_size=1))

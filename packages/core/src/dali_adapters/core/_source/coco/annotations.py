@@ -67,7 +67,7 @@ def parse(content: bytes, *, masks: bool) -> Annotations:
         classes=[str(category["name"]) for category in categories],
         category_ids=list(labels),
         names=list(map(_file_name, images)),
-        image_ids=np.array(list(image_rows)),
+        image_ids=_ids(list(image_rows)),
         sizes=np.array([[i.get("width") or 0, i.get("height") or 0] for i in images], np.int64),
         objects=Runs(
             np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(images)).cumsum()
@@ -98,6 +98,12 @@ def _numbered(entries: Sequence[dict[str, Any]], name: str) -> dict[Any, int]:
         if numbers.setdefault(entry["id"], number) != number:
             raise AnnotationError(f'two of its "{name}" have the id {entry["id"]!r}')
     return numbers
+
+
+def _ids(ids: list[int | str]) -> NDArray[Any]:
+    """NumPy would make strings of numbers beside strings, and floats of some large ones."""
+    compact = np.array(ids)
+    return compact if compact.tolist() == ids else np.array(ids, object)
 
 
 def _of_listed_images(

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _TRIANGLE = 6  # Coordinates. pycocotools would take a first polygon of four for a box.
+_REACH = 100  # Times the image's longer side.
 
 
 def require_pycocotools() -> None:
@@ -29,7 +30,7 @@ def draw_masks(segmentations: Sequence[Any], width: int, height: int) -> NDArray
             _check_runs(given, width, height)
             is_listed = isinstance(given["counts"], list)
             encoded = runs.frPyObjects(given, height, width) if is_listed else given
-        elif polygons := [polygon for polygon in given if len(polygon) >= _TRIANGLE]:
+        elif polygons := _polygons(given, max(width, height)):
             encoded = runs.merge(runs.frPyObjects(polygons, height, width))
         else:
             continue
@@ -40,15 +41,29 @@ def draw_masks(segmentations: Sequence[Any], width: int, height: int) -> NDArray
     return masks
 
 
+def _polygons(given: Sequence[Any], side: int) -> list[list[float]]:
+    """Those with an area. pycocotools walks along each edge, and crashes on one without end."""
+    for polygon in given:
+        if not isinstance(polygon, list) or len(polygon) % 2 or np.ndim(polygon) != 1:
+            raise ValueError(
+                f"a segmentation must be polygons as [[x, y, x, y, ...], ...], not {given!r:.80}"
+            )
+        if not (np.abs(polygon) <= _REACH * side).all():
+            raise ValueError(f"a polygon has a corner far outside the image: {polygon!r:.80}")
+    return [polygon for polygon in given if len(polygon) >= _TRIANGLE]
+
+
 def _check_runs(given: dict[str, Any], width: int, height: int) -> None:
     if given["size"] != [height, width]:
         raise ValueError(
             f"a mask has the height and width {given['size']}, but the image has {[height, width]}"
         )
     # pycocotools would leave the pixels after the last run as it found their memory.
-    counts = given["counts"]
-    if (total := sum(counts if isinstance(counts, list) else _unpacked(counts))) != width * height:
+    counts = given["counts"] if isinstance(given["counts"], list) else _unpacked(given["counts"])
+    if (total := sum(counts)) != width * height:
         raise ValueError(f"a mask's runs cover {total} pixels, but the image has {width * height}")
+    if min(counts) < 0:
+        raise ValueError(f"a mask has a run of {min(counts)} pixels")
 
 
 def _unpacked(text: str) -> list[int]:
