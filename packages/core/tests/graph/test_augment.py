@@ -6,7 +6,7 @@ import pytest
 from nvidia.dali import fn
 from PIL import ImageEnhance
 
-from dali_adapters.core import Loader, vision
+from dali_adapters.core import Loader, SampleError, vision
 
 
 def applied(graph, images, batch_size=None):
@@ -21,6 +21,21 @@ def test_normalising_after_other_operators_gives_what_decode_gives(picture, enco
     batch = applied(lambda x: vision.normalize(fn.copy(vision.decode(x, 16)), **options), files)
     assert batch.dtype == expected.dtype
     np.testing.assert_allclose(batch, expected, atol=2e-3 if options else 1e-6)
+
+
+def test_one_channel_stays_one_inside_a_graph_and_outside():
+    gray = np.array([[[0], [51], [255]]], np.uint8)
+    normalize = partial(vision.normalize, mean=0.2, std=0.4)
+    for result in (normalize(gray), applied(normalize, [gray])[0]):
+        assert result.shape == (1, 1, 3)
+        np.testing.assert_allclose(result.ravel(), [-0.5, 0, 2], atol=1e-6)
+
+
+@pytest.mark.parametrize("step", [vision.normalize, partial(vision.color_jitter, brightness=0.4)])
+@pytest.mark.parametrize("before", [lambda x: x / 255, partial(vision.normalize, layout="HWC")])
+def test_values_that_are_no_longer_levels_are_refused(picture, step, before):
+    with pytest.raises(SampleError, match="uint8"):
+        applied(lambda image: step(before(image)), [np.asarray(picture())])
 
 
 @pytest.mark.parametrize("factor", [0.6, 1.4])
@@ -84,6 +99,23 @@ def test_an_erased_box_keeps_to_area_and_ratio(layout, dtype):
     assert (ratios.min(), ratios.max()) == pytest.approx((1.5, 2), abs=0.06)
 
 
+def test_an_array_with_its_channels_first_is_erased_like_one_with_them_last():
+    graph, image = partial(vision.erase, p=1), np.ones((30, 40, 3), np.float32)
+    first, last = (applied(graph, [x] * 8) for x in (image.transpose(2, 0, 1), image))
+    assert not last.all((1, 2, 3)).any()
+    assert np.array_equal(first, last.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize("layout", ["HWC", "CHW"])
+def test_each_channel_is_erased_with_its_own_value(layout):
+    def graph(pixels):
+        return vision.erase(vision.decode(pixels, 20, layout=layout), p=1, fill=(1, 2, 3))
+
+    batch = applied(graph, [np.zeros((4, 4), np.uint8)] * 4)
+    pixels = np.moveaxis(batch, layout.index("C") + 1, -1).reshape(-1, 3)
+    assert np.unique(pixels, axis=0).tolist() == [[0, 0, 0], [1, 2, 3]]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -91,6 +123,7 @@ def test_an_erased_box_keeps_to_area_and_ratio(layout, dtype):
         (partial(vision.color_jitter, contrast=-1), "contrast must be"),
         (partial(vision.color_jitter, p=2), "p must be"),
         (partial(vision.erase, area=(0, 1)), "area must be"),
+        (partial(vision.erase, fill="random"), "fill must be"),
         (vision.erase, "inside `graph`"),
         (vision.normalize, "uint8 HWC"),
     ],

@@ -257,6 +257,16 @@ def test_boxes_out_of_view_go_with_their_rows(node):
     ]
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float64", "uint8", "int64"])
+def test_no_type_costs_boxes_or_points_their_precision(dtype):
+    view = vision.view(np.zeros((60, 80), np.uint8), (60, 2001), crop=None)
+    boxes = view.boxes(np.array([[0, 0, 60, 60]], dtype))
+    assert (boxes.dtype, boxes.tolist()) == (np.float32, [[0, 0, 1500.75, 60]])
+    assert view.points(np.array([60, 60, 7], dtype)).tolist() == [1500.75, 60, 7]
+    with pytest.raises(ValueError, match="float32 would change"):
+        view.points([60, 60, 2**24 + 1])
+
+
 MASKS = {
     "palette": lambda values, encode: encode(with_palette(values), "PNG"),
     "pil": lambda values, encode: with_palette(values),

@@ -6,7 +6,7 @@ sample, and gives NumPy arrays at once.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ._images import options
 from ._images.annotations import moved_boxes, moved_points
 from ._images.formats import pixels_of
 from ._images.immediate import IMAGE_TYPES, ImmediateView
+from ._images.options import Channels, CropKind, Interpolation, Layout
 
 if TYPE_CHECKING:
     from ._dali.vision.view import GraphView
@@ -37,11 +38,6 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 """The standard deviation of each RGB channel over ImageNet, in units of 0 to 1."""
 
-_Crop = Literal["random", "center", "fit"] | None
-_Interpolation = Literal["bilinear", "bicubic"]
-_Layout = Literal["HWC", "CHW"]
-_Channels = float | Sequence[float]
-
 
 class View:
     """One choice of crop and flip for each sample. Whatever is taken from it lines up.
@@ -57,10 +53,10 @@ class View:
     def image(
         self,
         *,
-        interpolation: _Interpolation = "bilinear",
-        mean: _Channels | None = None,
-        std: _Channels | None = None,
-        layout: _Layout = "HWC",
+        interpolation: Interpolation = "bilinear",
+        mean: Channels | None = None,
+        std: Channels | None = None,
+        layout: Layout = "HWC",
         dtype: Any = None,
         fill: int | Sequence[int] = 0,
     ) -> Any:
@@ -89,7 +85,7 @@ class View:
             min_visible: Also drop a box if a smaller share of its area is in view.
 
         Returns:
-            The boxes, as floats; or with `alongside`, a tuple of the boxes and those arrays.
+            The boxes, as float32; or with `alongside`, a tuple of the boxes and those arrays.
         """
         share = options.checked_share("min_visible", min_visible)
         move = partial(moved_boxes, self._framing, share)
@@ -122,7 +118,7 @@ def view(
     encoded: Any,
     size: int | Sequence[int],
     *,
-    crop: _Crop = "center",
+    crop: CropKind = "center",
     crop_pct: float | None = None,
     area: tuple[float, float] = options.AREA,
     ratio: tuple[float, float] = options.RATIO,
@@ -156,16 +152,16 @@ def decode(
     encoded: Any,
     size: int | Sequence[int],
     *,
-    crop: _Crop = "center",
+    crop: CropKind = "center",
     flip: bool = False,
-    mean: _Channels | None = None,
-    std: _Channels | None = None,
-    layout: _Layout = "HWC",
+    mean: Channels | None = None,
+    std: Channels | None = None,
+    layout: Layout = "HWC",
     dtype: Any = None,
     area: tuple[float, float] = options.AREA,
     ratio: tuple[float, float] = options.RATIO,
     crop_pct: float | None = None,
-    interpolation: _Interpolation = "bilinear",
+    interpolation: Interpolation = "bilinear",
     fill: int | Sequence[int] = 0,
     upright: bool = True,
     decoder_options: Mapping[str, Any] | None = None,
@@ -180,29 +176,30 @@ def decode(
 @unconverted
 def normalize(
     image: Any,
-    mean: _Channels | None = IMAGENET_MEAN,
-    std: _Channels | None = IMAGENET_STD,
+    mean: Channels | None = IMAGENET_MEAN,
+    std: Channels | None = IMAGENET_STD,
     *,
-    layout: _Layout = "CHW",
+    layout: Layout = "CHW",
     dtype: Any = None,
 ) -> Any:
     """Normalise uint8 HWC pixels, after other operators. The arguments are as in `View.image`."""
     encoding = options.checked_encoding(mean, std, layout, dtype)
     if isinstance(image, IMAGE_TYPES):
-        return encoding.apply(pixels_of(image, upright=False))
+        channels = 1 if getattr(image, "shape", ())[2:] == (1,) else 3
+        return encoding.apply(pixels_of(image, upright=False)[..., :channels])
     _require_node("normalize", image)
-    from ._dali.vision.operators import encoded
+    from ._dali.vision import augment
 
-    return encoded(image, encoding)
+    return augment.normalize(image, encoding)
 
 
 @unconverted
 def color_jitter(
     image: Any,
-    brightness: _Channels = 0,
-    contrast: _Channels = 0,
-    saturation: _Channels = 0,
-    hue: _Channels = 0,
+    brightness: Channels = 0,
+    contrast: Channels = 0,
+    saturation: Channels = 0,
+    hue: Channels = 0,
     *,
     p: float = 1,
 ) -> Any:
@@ -232,7 +229,7 @@ def erase(
     p: float = 0.5,
     area: tuple[float, float] = (0.02, 0.33),
     ratio: tuple[float, float] = (0.3, 3.3),
-    fill: _Channels = 0,
+    fill: Channels = 0,
 ) -> Any:
     """Fill a random box of a node of images, as torchvision's ``RandomErasing`` does.
 
@@ -246,10 +243,11 @@ def erase(
     share = options.checked_share("p", p)
     areas = options.checked_range("area", area, most=1)
     ratios = options.checked_range("ratio", ratio, most=np.inf)
+    values = options.checked_erase_fill(fill)
     _require_node("erase", image)
     from ._dali.vision import augment
 
-    return augment.erase(image, share, areas, ratios, np.ravel(fill).astype(float).tolist())
+    return augment.erase(image, share, areas, ratios, values)
 
 
 def _view(

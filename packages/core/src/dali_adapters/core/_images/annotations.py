@@ -36,7 +36,7 @@ def moved_boxes(
     moved = _moved(clipped[kept], crop, framing.width)
     if crop[MIRROR]:
         moved[..., 0] = moved[:, ::-1, 0]
-    results = [moved.reshape(-1, 4).astype(_float_type(given))]
+    results = [moved.reshape(-1, 4).astype(np.float32)]
     for number, rows in enumerate(map(np.asarray, alongside), 1):
         if rows.shape[:1] != kept.shape:
             raise ValueError(
@@ -50,11 +50,13 @@ def moved_boxes(
 def moved_points(framing: Framing, crop: Crop, points: ArrayLike) -> list[NDArray[Any]]:
     """All points, also those that now lie outside the result; in a list, like the boxes."""
     given = _numbers("points", points)
-    result = given.astype(_float_type(given))
+    result = given.astype(np.float64 if given.dtype == np.float64 else np.float32)
     if given.shape == (0,):
         return [result]
     if given.shape[-1:] < (2,):
         raise ValueError(f"the last axis of points must start with x and y, not be {given.shape}")
+    if not np.array_equal(result[..., 2:], given[..., 2:], equal_nan=True):
+        raise ValueError("points hold integers that float32 would change; make them float64")
     result[..., :2] = _moved(given[..., :2], crop, framing.width)
     return [result]
 
@@ -64,10 +66,6 @@ def _numbers(name: str, value: ArrayLike) -> NDArray[Any]:
     if array.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be numbers, not {array.dtype}")
     return array
-
-
-def _float_type(array: NDArray[Any]) -> np.dtype[Any]:
-    return array.dtype if array.dtype.kind == "f" else np.dtype(np.float32)
 
 
 def _moved(points: NDArray[Any], crop: Crop, width: int) -> NDArray[np.float64]:

@@ -72,6 +72,6 @@ def _packed(target: Target) -> _Target:
         encoding.layout == "CHW",
         target.bicubic,
         int.from_bytes(bytes(target.fill), "little"),
-        tuple(encoding.scale.tolist()),
-        tuple(encoding.shift.tolist()),
+        tuple(np.broadcast_to(encoding.scale, 3).tolist()),
+        tuple(np.broadcast_to(encoding.shift, 3).tolist()),
     )

@@ -2,14 +2,18 @@
 
 import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 Range = tuple[float, float]
+Channels = float | Sequence[float]
+CropKind = Literal["random", "center", "fit"] | None
+Interpolation = Literal["bilinear", "bicubic"]
+Layout = Literal["HWC", "CHW"]
 
 CROP_PCT = 0.875
 AREA: Range = (0.08, 1.0)
@@ -34,7 +38,7 @@ class Framing:
 
     height: int
     width: int
-    crop: str | None
+    crop: CropKind
     crop_pct: float
     area: Range
     ratio: Range
@@ -52,20 +56,20 @@ class Encoding:
     """How levels of 0 to 255 are written to a result."""
 
     mean: NDArray[np.float32]
-    """For each channel, in levels."""
+    """In levels: one for all channels, or one for each."""
 
     std: NDArray[np.float32]
-    layout: str
+    layout: Layout
     dtype: np.dtype[Any]
 
     @property
     def scale(self) -> NDArray[np.float32]:
-        """For each channel, what a level is multiplied by."""
+        """What a level is multiplied by."""
         return np.reciprocal(self.std)
 
     @property
     def shift(self) -> NDArray[np.float32]:
-        """For each channel, what is then added."""
+        """What is then added."""
         return -self.mean / self.std
 
     def apply(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
@@ -95,11 +99,17 @@ class Target:
 
 
 def checked_framing(
-    size: Any, crop: Any, crop_pct: Any, area: Any, ratio: Any, flip: Any, upright: Any
+    size: int | Sequence[int],
+    crop: CropKind,
+    crop_pct: float | None,
+    area: Range,
+    ratio: Range,
+    flip: bool,
+    upright: bool,
 ) -> Framing:
     """The framing, or an error that names the argument."""
-    sides = tuple(size) if isinstance(size, (tuple, list)) else (size, size)
-    if len(sides) != 2 or not all(isinstance(n, numbers.Integral) and int(n) > 0 for n in sides):
+    sides = np.array(size if np.ndim(size) else (size, size))
+    if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1:
         raise ValueError(f"size must be a positive int, or (height, width), not {size!r}")
     if crop not in ("random", "center", "fit", None):
         raise ValueError(f'crop must be "random", "center", "fit" or None, not {crop!r}')
@@ -112,9 +122,7 @@ def checked_framing(
         raise TypeError(f"upright must be True or False, not a {type(upright).__name__}")
     if crop_pct is not None and crop != "center":
         raise ValueError(f'crop_pct is for crop="center", and crop={crop!r} would ignore it')
-    if crop_pct is not None and not (
-        isinstance(crop_pct, numbers.Real) and 0 < float(crop_pct) <= 1
-    ):
+    if crop_pct is not None and not (_is_number(crop_pct) and 0 < crop_pct <= 1):
         raise ValueError(f"crop_pct must be above 0 and at most 1, not {crop_pct!r}")
     framing = Framing(
         int(sides[0]),
@@ -132,7 +140,9 @@ def checked_framing(
     return framing
 
 
-def checked_encoding(mean: Any, std: Any, layout: Any, dtype: Any) -> Encoding:
+def checked_encoding(
+    mean: Channels | None, std: Channels | None, layout: Layout, dtype: object
+) -> Encoding:
     """The encoding, or an error that names the argument."""
     if layout not in ("HWC", "CHW"):
         raise ValueError(f'layout must be "HWC" or "CHW", not {layout!r}')
@@ -141,11 +151,13 @@ def checked_encoding(mean: Any, std: Any, layout: Any, dtype: Any) -> Encoding:
         raise ValueError(f"std must not be zero, but is {std!r}")
     normalised = mean is not None or std is not None
     return Encoding(
-        means, stds if normalised else np.ones(3, np.float32), layout, _dtype(dtype, normalised)
+        means, stds if normalised else np.ones(1, np.float32), layout, _dtype(dtype, normalised)
     )
 
 
-def checked_target(framing: Framing, interpolation: Any, fill: Any, encoding: Encoding) -> Target:
+def checked_target(
+    framing: Framing, interpolation: Interpolation, fill: Channels, encoding: Encoding
+) -> Target:
     """The target, or an error that names the argument."""
     if interpolation not in ("bilinear", "bicubic"):
         raise ValueError(f'interpolation must be "bilinear" or "bicubic", not {interpolation!r}')
@@ -157,9 +169,9 @@ def checked_target(framing: Framing, interpolation: Any, fill: Any, encoding: En
     return Target(framing.height, framing.width, interpolation == "bicubic", colour, encoding)
 
 
-def check_mask_fill(framing: Framing, fill: Any) -> None:
+def check_mask_fill(framing: Framing, fill: float) -> None:
     """Refuse a value that cannot pad a mask."""
-    if not isinstance(fill, (numbers.Real, np.bool_)):
+    if not _is_number(fill):
         raise TypeError(f"fill must be one number, not {fill!r}")
     _check_fill_is_used(framing, fill)
 
@@ -171,12 +183,15 @@ def checked_decoder_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
     return dict(given or ())
 
 
-def _check_fill_is_used(framing: Framing, fill: Any) -> None:
-    if np.any(fill) and framing.crop != "fit":
-        raise ValueError(f'fill is for crop="fit", and crop={framing.crop!r} would ignore it')
+def checked_erase_fill(fill: Channels) -> list[float]:
+    """One value, or one for each channel."""
+    values = np.ravel(fill).tolist()
+    if not values or not all(map(_is_number, values)):
+        raise TypeError(f"fill must be one number, or one for each channel, not {fill!r}")
+    return list(map(float, values))
 
 
-def checked_range(name: str, value: Any, most: float) -> Range:
+def checked_range(name: str, value: Range, most: float) -> Range:
     """A pair of positive bounds."""
     if np.shape(value) != (2,) or not 0 < value[0] <= value[1] <= most:
         raise ValueError(
@@ -185,20 +200,19 @@ def checked_range(name: str, value: Any, most: float) -> Range:
     return float(value[0]), float(value[1])
 
 
-def checked_share(name: str, value: Any) -> float:
+def checked_share(name: str, value: float) -> float:
     """A number from 0 to 1."""
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+    if not (_is_number(value) and 0 <= value <= 1):
         raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
     return float(value)
 
 
-def checked_jitter(name: str, value: Any, centre: float, least: float, most: float) -> Range:
+def checked_jitter(name: str, value: Channels, centre: float, least: float, most: float) -> Range:
     """The range that one number, or a pair, stands for in torchvision's `ColorJitter`."""
-    if isinstance(value, numbers.Real) and float(value) >= 0:
-        bounds = max(centre - float(value), least), centre + float(value)
-    else:
-        bounds = value
-    if np.shape(bounds) != (2,) or not least <= bounds[0] <= bounds[1] <= most:
+    bounds = np.asarray(value, np.float64)
+    if bounds.ndim == 0:
+        bounds = np.array([max(centre - float(bounds), least), centre + bounds])
+    if bounds.shape != (2,) or not least <= bounds[0] <= bounds[1] <= most:
         raise ValueError(
             f"{name} must be a distance from {centre}, or (low, high), that stays within {least} "
             f"and {most}, not {value!r}"
@@ -206,19 +220,28 @@ def checked_jitter(name: str, value: Any, centre: float, least: float, most: flo
     return float(bounds[0]), float(bounds[1])
 
 
-def _levels(name: str, value: Any, default: int) -> NDArray[np.float32]:
+def _is_number(value: object) -> bool:
+    return isinstance(value, (numbers.Real, np.bool_))
+
+
+def _check_fill_is_used(framing: Framing, fill: Channels) -> None:
+    if np.any(fill) and framing.crop != "fit":
+        raise ValueError(f'fill is for crop="fit", and crop={framing.crop!r} would ignore it')
+
+
+def _levels(name: str, value: Channels | None, default: int) -> NDArray[np.float32]:
     if value is None:
-        return np.full(3, default, np.float32)
+        return np.full(1, default, np.float32)
     shares = np.asarray(value, np.float64).ravel()
     if shares.size not in (1, 3) or not ((shares >= 0) & (shares <= 1)).all():
         raise ValueError(
             f"{name} must be one number or three, in units of 0 to 1, not {value!r}; divide "
             "levels of 0 to 255 by 255"
         )
-    return np.broadcast_to(shares * 255, 3).astype(np.float32)
+    return (shares * 255).astype(np.float32)
 
 
-def _dtype(dtype: Any, normalised: bool) -> np.dtype[Any]:
+def _dtype(dtype: object, normalised: bool) -> np.dtype[Any]:
     if dtype is None:
         return np.dtype("float32" if normalised else "uint8")
     # A NumPy, DALI or framework type, or a name: "torch.float16" and DALIDataType.FLOAT16 alike.

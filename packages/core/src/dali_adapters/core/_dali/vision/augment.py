@@ -3,16 +3,23 @@
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
-from ..._images.options import Range
-from .operators import CROP_ATTEMPTS
+from ..._images.options import Encoding, Range
+from .operators import CROP_ATTEMPTS, encoded
 from .steps import on_cpu
+
+_MOST_CHANNELS = 4
+
+
+def normalize(images: DataNode, encoding: Encoding) -> DataNode:
+    """Write levels as `encoding` says."""
+    return encoded(_must_be_uint8(images), encoding)
 
 
 def color_jitter(
     images: DataNode, brightness: Range, contrast: Range, saturation: Range, hue: Range, p: float
 ) -> DataNode:
     """Contrast and brightness, and then saturation and hue. A spared sample keeps its bits."""
-    applies = fn.random.coin_flip(probability=p)
+    images, applies = _must_be_uint8(images), fn.random.coin_flip(probability=p)
 
     def drawn(bounds: Range, neutral: float) -> DataNode:
         low, high = bounds
@@ -37,19 +44,34 @@ def color_jitter(
 def erase(images: DataNode, p: float, area: Range, ratio: Range, fill: list[float]) -> DataNode:
     """Fill a random box. That of a sample which is spared is empty."""
     images = fn.crop(images)  # It cuts nothing, but calls an array without a layout HWC.
+    shape = images.shape()
+    planar = _is_planar(images, shape)
     corner, extent = fn.random_crop_generator(
-        _height_and_width(images),
+        shape[1:] * planar + shape[:2] * (1 - planar),
         random_area=area,
         random_aspect_ratio=(1 / ratio[1], 1 / ratio[0]),
         num_attempts=CROP_ATTEMPTS,
     )
     extent = extent * fn.random.coin_flip(probability=p)
-    corner, extent = (fn.cast(pair, dtype=types.FLOAT) for pair in (corner, extent))
-    return fn.erase(images, anchor=corner, shape=extent, axis_names="HW", fill_value=fill)
+
+    def on_all_axes(pair: DataNode, for_channels: DataNode) -> DataNode:
+        pair = fn.cast(pair, dtype=types.INT64)
+        first, last = fn.cat(for_channels, pair), fn.cat(pair, for_channels)
+        return fn.cast(first * planar + last * (1 - planar), dtype=types.FLOAT)
+
+    channels = shape[:1] * planar + shape[2:] * (1 - planar)
+    corner, extent = on_all_axes(corner, channels * 0), on_all_axes(extent, channels)
+    return fn.erase(images, anchor=corner, shape=extent, axes=(0, 1, 2), fill_value=fill)
 
 
-def _height_and_width(images: DataNode) -> DataNode:
-    """In either layout, which only DALI knows: cutting out a pixel changes just these axes."""
-    whole, pixel = images.shape(), fn.crop(images, crop=(1, 1)).shape()
-    is_planar = (pixel[0] > 1) | (pixel[2] < whole[2])
-    return whole[1:] * is_planar + whole[:2] * (1 - is_planar)
+def _is_planar(images: DataNode, shape: DataNode) -> DataNode:
+    """Only DALI knows the layout: cutting out a pixel changes just the height and the width."""
+    pixel = fn.crop(images, crop=(1, 1)).shape()
+    # A field from `read` has no layout, and torch's transforms give it as CHW.
+    by_shape = (shape[0] <= _MOST_CHANNELS) & (shape[2] > _MOST_CHANNELS)
+    return (pixel[0] > 1) | (pixel[2] < shape[2]) | by_shape
+
+
+def _must_be_uint8(images: DataNode) -> DataNode:
+    """Fails on wider values, which may be shares of 1 or normalised already. Copies nothing."""
+    return fn.reinterpret(images, dtype=types.UINT8, rel_shape=(1.0, 1.0, 1.0))
