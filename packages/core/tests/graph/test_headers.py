@@ -52,6 +52,8 @@ def test_all_else_is_left_to_pillow(either):
     others = [
         *(None, "text", bytearray(jpeg()), b"\x89PNG\r\n\x1a\n", jpeg("CMYK"), jpeg(orientation=9)),
         with_adobe(jpeg(), 0),
+        jpeg().replace(b"\xff\xc4", b"\xff\x01", 1),
+        jpeg(orientation=6).replace(b"\x0f\x01\2\0\6\0", b"\x0f\x01\2\0\6\1"),
         jpeg().replace(b"\x03\x01\x22\x00\x02", b"\x03R\x22\x00G"),
         jpeg().replace(b"\x03\x01\x22\x00\x02", b"\x03\x01\x31\x00\x02"),
         with_metadata(jpeg(), xmp + b'tiff:Orientation="6"'),

@@ -137,12 +137,18 @@ ODD_JPEGS = {
         .replace(b"\3\1\x11\0\2\x11\1\3\x11\1", b"\3R\x11\0G\x11\1B\x11\1")
         .replace(b"\3\1\0\2\x11\3\x11", b"\3R\0G\x11B\x11")
     ),
+    "orientation after a damaged entry": lambda save: save(
+        "RGB",
+        exif=b"Exif\0\0II*\0"
+        + struct.pack("<IH" + "HHII" * 2 + "I", 8, 2, 0x010F, 2, 9, 999, 0x0112, 3, 1, 6, 0),
+    ),
     "orientation as a long": lambda save: save(
         "RGB", exif=b"Exif\0\0II*\0" + struct.pack("<IHHHIII", 8, 1, 0x0112, 4, 1, 6, 0)
     ),
 }
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize("form", ODD_JPEGS)
 def test_a_jpeg_with_an_unusual_header_has_pillows_pixels(picture, encode, form):
     data = ODD_JPEGS[form](lambda mode, **options: encode(picture(3).convert(mode), **options))

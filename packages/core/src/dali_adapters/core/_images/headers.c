@@ -15,6 +15,7 @@ ssize_t PyBytes_Size(PyObject *bytes);
 enum {
     BASELINE = 0xC0,
     PROGRESSIVE = 0xC2,
+    RESTART = 0xD0,
     END = 0xD9,
     SCAN = 0xDA,
     METADATA = 0xE1,
@@ -34,6 +35,15 @@ static uint32_t number(const uint8_t *at, int bytes, bool big_endian) {
     return value;
 }
 
+// Pillow gives up at a value that lies outside the block, and so misses the entries after it.
+static bool lies_outside(const uint8_t *entry, bool big, int64_t size) {
+    static const int widths[] = {0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8};
+    uint32_t type = number(entry + 2, 2, big);
+    int64_t length = type < sizeof widths / sizeof *widths ? widths[type] : 0;
+    length *= number(entry + 4, 4, big);
+    return length > 4 && number(entry + 8, 4, big) + length > size;
+}
+
 // From 1 to 8; or 0 if the block is irregular, as decoders then disagree.
 static int exif_orientation(const uint8_t *tiff, int64_t size) {
     if (size < 8 || (memcmp(tiff, "MM\0*", 4) && memcmp(tiff, "II*\0", 4)))
@@ -48,6 +58,8 @@ static int exif_orientation(const uint8_t *tiff, int64_t size) {
     int found = 0;
     for (; at < end; at += ENTRY_BYTES) {
         const uint8_t *entry = tiff + at;
+        if (lies_outside(entry, big, size))
+            return 0;
         if (number(entry, 2, big) != ORIENTATION_TAG)
             continue;
         if (found || number(entry + 2, 2, big) != SHORT || number(entry + 4, 4, big) != 1)
@@ -97,7 +109,7 @@ static Header header_of(const uint8_t *data, int64_t size) {
         const uint8_t marker = data[at + 1], *body = data + at + 4;
         int64_t length = (int64_t)number(data + at + 2, 2, true) - 2;
         at += 4 + length;
-        if (length < 0 || at >= size)
+        if (length < 0 || at >= size || marker < BASELINE || (marker >= RESTART && marker <= END))
             return none;
         if (marker == SCAN) {
             bool is_known = found.width && (is_gray || is_ycbcr);

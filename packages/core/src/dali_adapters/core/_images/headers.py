@@ -19,6 +19,7 @@ from .._native import library
 _SOURCE = Path(__file__).with_name("headers.c")
 
 _FRAMES = range(0xC0, 0xC3)  # Baseline, extended and progressive.
+_NO_SEGMENTS = {*range(0xC0), *range(0xD0, 0xDA)}  # Reserved, or without a length.
 _SCAN, _METADATA, _ADOBE = 0xDA, 0xE1, 0xEE
 _LUMA = rb"\x01[\x11\x21\x12\x22\x41]."
 # Bits, height, width, the number of components, and for each its name, sampling and table.
@@ -28,6 +29,7 @@ _ORDINARY_FRAME = re.compile(
 )
 _BYTE_ORDERS = {b"MM\0*": ">", b"II*\0": "<"}
 _ORIENTATION_TAG, _SHORT, _ENTRY_BYTES = 0x0112, 3, 12
+_WIDTHS = dict(enumerate([0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0, 0, 8]))  # By TIFF type.
 _TURNED_IN_XMP = re.compile(rb'tiff:Orientation(="|>)[2-8]')  # DALI reads only EXIF.
 _NONE = 0, 0, 0
 
@@ -52,7 +54,7 @@ def _header(data: bytes) -> tuple[int, int, int]:
     while data.startswith(b"\xff\xd8") and at + 4 <= len(data) and data[at] == 0xFF:
         marker, length = struct.unpack_from(">xBH", data, at)
         start, at = at + 4, at + 2 + length
-        if not start <= at < len(data):
+        if not start <= at < len(data) or marker in _NO_SEGMENTS:
             break
         if marker == _SCAN:
             is_known = width and (is_gray or is_ycbcr)
@@ -86,6 +88,10 @@ def _exif_orientation(tiff: bytes) -> int:
     end = start + _ENTRY_BYTES * struct.unpack_from(order + "H", tiff, start - 2)[0]
     if end > len(tiff):
         return 0
+    # Pillow gives up at a value that lies outside the block, and so misses the entries after it.
+    for kind, count, offset in struct.iter_unpack(order + "xxHII", tiff[start:end]):
+        if (length := _WIDTHS.get(kind, 0) * count) > 4 and offset + length > len(tiff):
+            return 0
     entries = struct.iter_unpack(order + "HHIHxx", tiff[start:end])
     found = [entry[1:] for entry in entries if entry[0] == _ORIENTATION_TAG]
     return next((n for n in range(1, 9) if found == [(_SHORT, 1, n)]), 0) if found else 1
