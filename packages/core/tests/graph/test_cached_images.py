@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import simplejpeg
 from PIL import Image
 
 from dali_adapters.core import Loader, SampleError, cached, image_folder, vision
@@ -44,6 +45,42 @@ def test_batches_are_the_same_cold_warm_and_at_the_limit(quality, photos, tmp_pa
     assert " 0% kept" not in repr(kept("part")) and "100% kept" not in repr(kept("part"))
 
 
+JPEGS = [{"subsampling": n} for n in (0, 1, 2)] + [{"progressive": True}, {"quality": 30}]
+
+
+@pytest.mark.parametrize("short_side", [None, 9, 37, 64, 100])
+def test_what_is_not_kept_has_the_bits_of_what_is(short_side, tmp_path, encode):
+    rng, samples = np.random.default_rng(short_side or 0), []
+    for index in range(60):
+        shape = rng.integers(1, 6 if index < 6 else 200, 2)
+        image = Image.fromarray(rng.integers(0, 256, (*shape, 3), np.uint8))
+        file = encode(image.convert("RGB" if index % 7 else "L"), **JPEGS[index % len(JPEGS)])
+        samples.append((file if index % 3 or len(file) < 2000 else file[:-30] + file[-2:], index))
+
+    def views(sample):
+        return (
+            vision.decode(sample[0], 32, crop="random", area=(0.01, 0.3), flip=True),
+            vision.decode(sample[0], 20, crop="random", area=(0.01, 0.1), interpolation="bicubic"),
+            sample[1],
+        )
+
+    def results(**options):
+        source = cached(samples, tmp_path, image=0, short_side=short_side, key="1", **options)
+        source[0]
+        [batch] = Loader(source, graph=views, batch_size=60)
+        return [*batch, np.asarray(source[11][0]), vision.decode(source[12][0], 16)]
+
+    for unkept, kept in zip(results(limit=0), results(), strict=True):
+        np.testing.assert_array_equal(unkept, kept)
+
+
+def test_what_is_not_kept_is_not_decoded_whole(photos, tmp_path, monkeypatch):
+    source = cached(photos[1:4], tmp_path / "cache", short_side=64, limit=0)
+    expected = epoch_of(source)
+    monkeypatch.delattr(simplejpeg, "decode_jpeg")
+    np.testing.assert_array_equal(epoch_of(source), expected)
+
+
 def test_a_run_that_resumes_on_an_empty_cache_equals_an_unbroken_one(photos, tmp_path):
     with loader_of(cached(photos, tmp_path / "here", short_side=64)) as loader:
         list(loader)
@@ -62,7 +99,6 @@ def test_the_crops_are_those_of_the_original(short_side, most, photos, tmp_path)
 
 
 def test_boxes_and_masks_keep_their_coordinates(tmp_path, encode):
-
     mask = np.zeros((300, 400), np.uint8)
     mask[90:240, 120:320] = 255
     sample = {"image": encode(Image.fromarray(mask), "PNG"), "mask": mask}

@@ -13,7 +13,7 @@ from PIL import Image
 
 from dali_adapters.core import Loader, vision
 from dali_adapters.core._images import fused, portable
-from dali_adapters.core._images.geometry import BOX, PLACE, WINDOW, whole_cuts
+from dali_adapters.core._images.geometry import BOX, PLACE, WINDOW
 from dali_adapters.core._images.options import Target, checked_encoding
 
 pytestmark = pytest.mark.skipif(
@@ -24,6 +24,11 @@ pytestmark = pytest.mark.skipif(
 SIDES = st.integers(1, 40) | st.integers(1, 500)
 SHAPES = st.tuples(SIDES, SIDES)
 CHOOSES_ITS_ORDER = int(PIL.__version__.split(".")[0]) >= 13
+
+
+def whole_cuts(width, height, to_width, to_height):
+    whole = (0, 0, width, height)
+    return np.array([(*whole, 0, 0, to_width, to_height, 0, *whole)], np.float64)
 
 
 def target_for(size, bicubic=False, layout="HWC", dtype=None):

@@ -10,7 +10,7 @@ from .formats import file_bytes, is_file, original_size, pixels_of
 from .headers import jpeg_headers
 from .orientation import FIRST_SIDEWAYS
 from .pil import check_size
-from .shrunk import Pixels, Shrunk
+from .shrunk import Shrunk, Stored
 
 Sizes = NDArray[np.int32]
 """A row for each image, with the columns below. Sizes are width and height."""
@@ -21,7 +21,7 @@ ORIGINAL, STORED, IS_JPEG = slice(0, 2), slice(2, 4), 4
 class Admitted(NamedTuple):
     """Images that are ready to be cropped."""
 
-    data: list[bytes | Pixels]
+    data: list[Stored]
     """An ordinary, whole JPEG as it is, so that a crop can be decoded alone; all else as pixels."""
 
     sizes: Sizes
@@ -56,10 +56,10 @@ def needs_decoding(leaves: Sequence[object]) -> bool:
     kinds = set(map(type, leaves))
     if kinds == {bytes}:
         return not jpeg_headers(leaves).all()
-    return kinds != {Shrunk}
+    return not all(type(x) is Shrunk and isinstance(x.data, bytes | np.ndarray) for x in leaves)
 
 
-def _content(leaf: object, upright: bool) -> bytes | Pixels:
+def _content(leaf: object, upright: bool) -> Stored:
     if type(leaf) is Shrunk and (upright or leaf.orientation == 1):
         return leaf.data
     return file_bytes(leaf) if is_file(leaf) else pixels_of(leaf, upright)

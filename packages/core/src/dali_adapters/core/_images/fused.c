@@ -132,6 +132,9 @@ AVX2 static bool make_filter(Filter *filter, Axis axis, bool bicubic, bool exact
     bool allocated = filter->first && filter->count && filter->weights && shares;
     if (allocated) {
         double largest = weigh(filter, axis, bicubic, shares);
+        if (!bicubic) {  // A bound instead, so that a part of a result has the bits of the whole.
+            largest = step_of(axis) > 2 ? 2 / step_of(axis) : 1;
+        }
         while (filter->bits < ALL_BITS && fixed(largest, filter->bits + 1) <= INT16_MAX) {
             filter->bits++;
         }

@@ -84,12 +84,6 @@ def cuts_of(crops: Crops, sizes: Sizes, framing: Framing, bicubic: bool) -> Cuts
     return cuts
 
 
-def whole_cuts(width: int, height: int, to_width: int, to_height: int) -> Cuts:
-    """The cuts that stretch one image."""
-    whole = (0, 0, width, height)
-    return np.array([(*whole, 0, 0, to_width, to_height, 0, *whole)], np.float64)
-
-
 def regions_of(sizes: Sizes, cuts: list[Cuts]) -> Regions:
     """For a JPEG, the smallest box that holds all of its windows. For pixels, the whole image."""
     regions = np.zeros((len(sizes), 4), np.int32)

@@ -35,6 +35,7 @@ class ImmediateView:
         """The pixels."""
         if isinstance(self._data, bytes):
             self._data = pixels_of(self._data, self._framing.upright)
+        self._data = np.asarray(self._data)
         cuts = cuts_of(self._crops, self._sizes, self._framing, target.bicubic)
         image: NDArray[Any] = resampled([self._data], cuts, target)[0]
         return image

@@ -7,11 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import fused, portable
-from .geometry import Cuts, whole_cuts
-from .options import Target, checked_encoding
+from .geometry import Cuts
+from .options import Target
 from .shrunk import Pixels
-
-_LEVELS = checked_encoding(None, None, "HWC", None)
 
 
 def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[Any]) -> None:
@@ -24,10 +22,3 @@ def resampled(images: Sequence[Pixels], cuts: Cuts, target: Target) -> NDArray[A
     out = np.empty((len(images), *target.shape), target.encoding.dtype)
     resample(images, cuts, target, out)
     return out
-
-
-def resized(pixels: Pixels, height: int, width: int) -> Pixels:
-    """The whole image at another size, by the bilinear filter."""
-    cuts = whole_cuts(pixels.shape[1], pixels.shape[0], width, height)
-    result: Pixels = resampled([pixels], cuts, Target(height, width, False, (0, 0, 0), _LEVELS))[0]
-    return result

@@ -1,7 +1,7 @@
 """An image that is stored smaller than it was."""
 
 import io
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -9,6 +9,17 @@ from PIL import Image
 
 Pixels = NDArray[np.uint8]
 """RGB pixels as HWC, with any strides."""
+
+
+class Promised(Protocol):
+    """Pixels that are made when they are needed."""
+
+    shape: tuple[int, int, int]
+
+    def __array__(self) -> Pixels: ...
+
+
+Stored = Pixels | Promised | bytes
 
 
 class Shrunk:
@@ -26,7 +37,7 @@ class Shrunk:
     # Not a dataclass, which collation would take apart.
     __slots__ = ("data", "height", "orientation", "width")
 
-    def __init__(self, data: Pixels | bytes, width: int, height: int, orientation: int = 1) -> None:
+    def __init__(self, data: Stored, width: int, height: int, orientation: int = 1) -> None:
         self.data = data
         self.width = width
         self.height = height
@@ -36,7 +47,7 @@ class Shrunk:
         form = "a JPEG" if isinstance(self.data, bytes) else "pixels"
         return f"<image of {self.width} x {self.height}, stored as {form}>"
 
-    def __reduce__(self) -> tuple[type["Shrunk"], tuple[Pixels | bytes, int, int, int]]:
+    def __reduce__(self) -> tuple[type["Shrunk"], tuple[Stored, int, int, int]]:
         return Shrunk, (self.data, self.width, self.height, self.orientation)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

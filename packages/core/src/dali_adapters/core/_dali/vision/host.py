@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +13,10 @@ from ..._collate.batch import Column
 from ..._errors import GraphFailure
 from ..._images.admission import IS_JPEG, ORIGINAL, Sizes
 from ..._images.formats import pixels_of
-from ..._images.geometry import Crops, Regions, crops_of
+from ..._images.geometry import Crops, Cuts, Regions, crops_of, regions_of, within
 from ..._images.options import Framing, Target
 from ..._images.resample import resample
+from ..._images.shrinking import Unmade
 from ..._images.shrunk import Pixels
 from ..._threads import chunks
 from ..graph.host import CHUNK_ROWS, Chunk, HostStep
@@ -96,6 +98,8 @@ class Render(HostStep):
 
     def run(self, chunk: Chunk, *inputs: Column) -> Sequence[Column]:
         data, sizes, regions, *cuts = inputs
+        if Unmade in map(type, data):
+            data, cuts = self._made(chunk, list(data), sizes.copy(), cuts)
         for rows in _runs(sizes[:, IS_JPEG], regions):
             images = data[rows]  # First, so that the decoder finds the last crops' memory free.
             if sizes[rows.start, IS_JPEG]:
@@ -103,6 +107,21 @@ class Render(HostStep):
             for target, table, space in zip(self._targets, cuts, chunk.spaces, strict=True):
                 resample(images, table[rows], target, space[rows])
         return chunk.spaces
+
+    def _made(
+        self, chunk: Chunk, data: list[Any], sizes: Sizes, cuts: list[Cuts]
+    ) -> tuple[list[Any], list[Cuts]]:
+        """The data with only the needed part of each `Unmade` image, and the cuts within those."""
+        sizes[:, IS_JPEG] = [type(each) is Unmade for each in data]
+        boxes, rows = regions_of(sizes, cuts), np.flatnonzero(sizes[:, IS_JPEG]).tolist()
+        reaches = np.array([data[row].scale.reach(boxes[row].tolist()) for row in rows], np.int32)
+        for run in _runs(sizes[rows, IS_JPEG], reaches):
+            images = self._decoded(chunk, [data[row].file for row in rows[run]], reaches[run])
+            for row, image, corner in zip(
+                rows[run], images, reaches[run, :2].tolist(), strict=True
+            ):
+                data[row] = data[row].scale.part(boxes[row].tolist(), image, *corner)
+        return data, [within(table, boxes) for table in cuts]
 
     def _decoded(self, chunk: Chunk, files: list[bytes], regions: Regions) -> list[Pixels]:
         images: list[Pixels] = []

@@ -148,10 +148,10 @@ class Codec:
 
 
 def _set_aside(image: Shrunk, images: list[bytes | memoryview]) -> bytes:
-    if isinstance(image.data, np.ndarray):
-        shape, data = image.data.shape[:2], np.ascontiguousarray(image.data).data.cast("B")
-    else:
+    if isinstance(image.data, bytes):
         shape, data = (0, 0), memoryview(image.data)
+    else:
+        shape, data = image.data.shape[:2], np.ascontiguousarray(image.data).data.cast("B")
     start = sum(map(len, images))
     images.append(data)
     original = image.width, image.height, image.orientation

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
-from xxhash import xxh3_64_digest
+from xxhash import xxh3_64, xxh3_64_digest
 
 from .index import Place
 
@@ -25,8 +25,10 @@ _WILL_NEED: int | None = getattr(mmap, "MADV_WILLNEED", None)
 
 def sealed(key: bytes, content: Sequence[bytes | memoryview]) -> bytes:
     """The record of `key`."""
-    body = b"".join([*content, key])
-    return body + xxh3_64_digest(body)
+    checksum = xxh3_64()
+    for piece in (*content, key):
+        checksum.update(piece)
+    return b"".join([*content, key, checksum.digest()])
 
 
 def content_of(record: bytes | memoryview) -> memoryview:

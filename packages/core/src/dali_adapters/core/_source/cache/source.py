@@ -3,7 +3,7 @@
 import json
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
@@ -18,6 +18,7 @@ from xxhash import xxh3_128_digest
 
 from ..._arguments import integer
 from ..._arrays.structure import Structure, describe
+from ..._images.shrinking import postponed, shrink
 from ..combine.combined import Composable
 from ..contract import UNDATED, BaseSource, stamps_of, unstamped_roots
 from ..indexed import Indexed
@@ -25,7 +26,6 @@ from ..kinds import open_source
 from ..lookup import ContractError, Lookup
 from .codec import Codec, UnknownClass, Unsupported
 from .records import content_of, sealed
-from .shrink import shrink
 from .store import Store
 
 # `repr` looks for this many samples in the cache; and reads this many, if it finds none.
@@ -142,14 +142,18 @@ class Cached(Composable):
 
     def _read(self, indices: list[int], keys: list[bytes]) -> list[Any]:
         """Samples from the source, by way of their records, so that cold and warm are the same."""
-        records = {}
+        samples, records = [], {}
         try:
             for index, key, item in zip(indices, keys, self._lookup.many(indices), strict=True):
-                records[key] = self._record(index, key, item)
+                sample = self._postponed(index, item) if self._store.refusal else None
+                if sample is None:
+                    records[key] = self._record(index, key, item)
+                    sample = self._codec.decode(content_of(records[key]))
+                samples.append(sample)
         finally:
             # Also those before a bad sample, as they are asked for again.
             self._keep(indices, records)
-        return [self._codec.decode(content_of(records[key])) for key in keys]
+        return samples
 
     def _keep(self, indices: list[int], records: dict[bytes, bytes]) -> None:
         """Store the records, but for items that changed while they were read."""
@@ -158,21 +162,36 @@ class Cached(Composable):
                 keys = records.keys() & self._keys(indices)
                 self._store.put({key: records[key] for key in records if key in keys}, self._text)
 
+    def _postponed(self, index: int, item: Any) -> Any:
+        """A sample of whose image only the part that a crop needs will be decoded; or None."""
+        if self._settings.image is None or self._settings.quality is not None:
+            return None
+        leaf, with_image = self._image_of(index, item)
+        if (image := postponed(leaf, self._settings.short_side)) is None:
+            return None
+        rest = self._codec.decode(memoryview(b"".join(self._encoded(index, with_image(0)))))
+        return self._image_of(index, rest)[1](image)
+
     def _record(self, index: int, key: bytes, item: Any) -> bytes:
-        if (name := self._settings.image) is not None:
-            item = self._with_shrunk(name, index, item)
+        if self._settings.image is not None:
+            leaf, with_image = self._image_of(index, item)
+            item = with_image(shrink(leaf, self._settings.short_side, self._settings.quality))
+        return sealed(key, self._encoded(index, item))
+
+    def _encoded(self, index: int, item: Any) -> list[bytes | memoryview]:
         try:
-            return sealed(key, self._codec.encode(item))
+            return self._codec.encode(item)
         except Unsupported as error:
             raise ContractError(
                 f"sample {index} holds {error}, which cached cannot keep; let the source give "
                 "numbers, text, bytes, arrays and images, and make the rest from them in `read`"
             ) from None
 
-    def _with_shrunk(self, name: str, index: int, item: Any) -> Any:
-        size = self._settings.short_side, self._settings.quality
+    def _image_of(self, index: int, item: Any) -> tuple[object, Callable[[object], Any]]:
+        """The item's image, and a function that gives the item with another in its place."""
+        name = str(self._settings.image)
         if type(item) is dict and name in item:  # The usual case, at a twentieth of the cost.
-            return item | {name: shrink(item[name], *size)}
+            return item[name], lambda image: item | {name: image}
         structure = Structure(item, alike=True)
         if name not in structure.names:
             raise ContractError(
@@ -180,8 +199,7 @@ class Cached(Composable):
                 f"{structure.names}; name one of them in `image`, or pass image=None"
             )
         leaves, at = structure.leaves(item), structure.names.index(name)
-        leaves[at] = shrink(leaves[at], *size)
-        return structure.build(leaves)
+        return leaves[at], lambda image: structure.build([*leaves[:at], image, *leaves[at + 1 :]])
 
     def _origin(self) -> str:
         count = len(self)
