@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import median
+from statistics import harmonic_mean, median
 
 from .runner import Trials
 
 _OURS, _PEER, _BOUND = "#1f77b4", "#9aa3ab", "#d9dde1"
 
 
-def table(title: str, trials: Trials, pairs: Sequence[tuple[str, str]] = ()) -> str:
+def table(title: str, trials: Trials, ratios: Sequence[tuple[str, ...]] = ()) -> str:
     """Medians, and the first contender's speed over each other's, paired round by round."""
     first_name, first = next(iter(trials.items()))
     lines = [
@@ -22,8 +22,13 @@ def table(title: str, trials: Trials, pairs: Sequence[tuple[str, str]] = ()) -> 
         rate, memory, wait = (_median(results, key) for key in ("rate", "memory", "first_batch"))
         compared = "" if results is first else _ratio(first, results)
         lines.append(f"| {name} | {rate:,.0f} | {compared} | {memory:,.0f} | {wait:.2f} |")
-    if pairs := [pair for pair in pairs if set(pair) <= set(trials)]:
-        lines += ["", *(f"- {a} ÷ {b}: {_ratio(trials[a], trials[b])}" for a, b in pairs)]
+    if ratios := [names for names in ratios if set(names) <= set(trials)]:
+        lines.append("")
+    for name, *others in ratios:
+        theirs = others[0] if len(others) == 1 else f"predicted from {' and '.join(others)}"
+        lines.append(
+            f"- {name} ÷ {theirs}: {_ratio(trials[name], *map(trials.__getitem__, others))}"
+        )
     if "waited" in first[0]:
         shares = [result["waited"] for result in first]
         spread = f"{min(shares):.1%} to {max(shares):.1%}"
@@ -56,8 +61,9 @@ def draw_chart(results: dict[str, Trials], path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _ratio(ours: list[dict[str, float]], theirs: list[dict[str, float]]) -> str:
-    ratios = [a["rate"] / b["rate"] for a, b in zip(ours, theirs, strict=True)]
+def _ratio(ours: list[dict[str, float]], *theirs: list[dict[str, float]]) -> str:
+    rounds = zip(ours, *theirs, strict=True)
+    ratios = [a["rate"] / harmonic_mean([b["rate"] for b in others]) for a, *others in rounds]
     return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 

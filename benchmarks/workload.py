@@ -42,5 +42,5 @@ class Workload:
     step_seconds: float = 0.0
     """How long the timed loop sleeps after each batch, as one that waits for a device does."""
 
-    ratios: Sequence[tuple[str, str]] = ()
-    """Further pairs of contenders to compare, by name."""
+    ratios: Sequence[tuple[str, ...]] = ()
+    """Further contenders to compare, by name: the first with the rest, taken in equal shares."""

@@ -64,7 +64,7 @@ WORKLOADS = {
             ("cached, quality 90", "FFCV, quality 90"),
             ("cached, cold", "uncached"),
             ("cached, cold, quality 90", "uncached"),
-            ("cached, half full", "uncached"),
+            ("cached, half full", "cached, as pixels", "uncached"),
         ],
     ),
 }
