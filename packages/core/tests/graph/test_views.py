@@ -15,7 +15,7 @@ from dali_adapters.core import Loader, SampleError, pipeline_def, vision
 from dali_adapters.core._dali import internals
 from dali_adapters.core._dali.vision import fields
 from dali_adapters.core._images.formats import decoded
-from dali_adapters.core._images.resample import resized
+from dali_adapters.core._images.shrinking import shrink
 from dali_adapters.core._images.shrunk import Shrunk
 
 CROPS = ["random", "center", "fit", None]
@@ -338,7 +338,7 @@ def test_upright_says_whether_exif_turns_the_image(picture, encode, upright, for
 
 def shrunk(data, encode=None):
     image = decoded(data)
-    pixels = resized(image.data, image.height * 3 // 4, image.width * 3 // 4)
+    pixels = shrink(data, min(image.height, image.width) * 3 // 4, None).data
     pixels.flags.writeable = False
     stored = encode(Image.fromarray(pixels), quality=95) if encode else pixels
     return Shrunk(stored, image.width, image.height, image.orientation)
