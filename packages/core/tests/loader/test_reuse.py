@@ -45,7 +45,15 @@ class Slotted:
     __init__ = Record.__init__
 
 
+class Holder:
+    def __init__(self, inner):
+        self.inner = inner
+
+
 class Tokens(list): ...
+
+
+class Pair(tuple): ...
 
 
 class Wrapped(collections.abc.MutableMapping):
@@ -84,6 +92,9 @@ BUFFERS = {
     "namespace": (lambda: types.SimpleNamespace(values=[0]), lambda each: each.values),
     "object": (Record, lambda each: each.values),
     "slots": (Slotted, lambda each: each.values),
+    "object in an object": (lambda: Holder(Record()), lambda each: each.inner.values),
+    "arrays in an object": (lambda: Holder([np.zeros(1, int)]), lambda each: each.inner[0]),
+    "tuple subclass": (lambda: Pair([np.zeros(1, int)]), lambda each: each[0]),
 }
 
 

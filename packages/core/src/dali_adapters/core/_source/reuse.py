@@ -8,6 +8,7 @@ import itertools
 import mmap
 import zlib
 from contextlib import suppress
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ _BUFFERS = (bytearray, memoryview, array.array, ctypes.Array, mmap.mmap, Image.I
 
 # An object with one of these does work or holds a resource. It is no record of one sample.
 _SERVICE = ("__call__", "__del__", "__enter__", "__next__")
+
+# Records in records are followed this far, as further ones tend to be shared by all items.
+_NESTING = 3
 
 # A group of `itertools.groupby`, which is empty once the stream has gone on to the next.
 _GROUP = type(next(itertools.groupby([0]))[1])
@@ -129,16 +133,44 @@ def _copy_of_object(value: Any) -> Any:
         return iter([rebuilt(member, _copy_of_object) for member in value])
     if (twin := _copy_of_buffer(value)) is not value or isinstance(value, Image.Image):
         return twin
-    if any(name in vars(base) for base in kind.__mro__ for name in _SERVICE):
+    if _is_service(kind):
         return value
     is_mutable = kind.__hash__ is None or is_array_type(kind)
     if is_mutable and hasattr(kind, "__deepcopy__"):
         return copy.deepcopy(value)
-    held = attributes_of(value).values()
-    is_record = not hasattr(kind, "__getitem__") and any(map(_is_buffer, held))
-    if is_record or (is_mutable and held):
-        return with_attributes(value, lambda each: rebuilt(each, _copy_of_buffer))
+    if isinstance(value, tuple) and any(map(_holds_buffer, value)):
+        twin = tuple.__new__(kind, rebuilt(tuple(value), _copy_of_object))
+        getattr(twin, "__dict__", {}).update(attributes_of(value))
+        return twin
+    if attributes_of(value) and (is_mutable or _holds_buffer(value)):
+        return with_attributes(value, lambda each: _copy_of_record(each, _NESTING))
     return value
+
+
+def _copy_of_record(value: Any, depth: int) -> Any:
+    def leaf(each: Any) -> Any:
+        if depth and not _is_buffer(each) and _holds_buffer(each, depth):
+            return with_attributes(each, lambda held: _copy_of_record(held, depth - 1))
+        return _copy_of_buffer(each)
+
+    return rebuilt(value, leaf)
+
+
+def _holds_buffer(value: Any, depth: int = _NESTING) -> bool:
+    """Whether `value` is a buffer, or a plain record with one in it or in a record below it."""
+    if _is_buffer(value):
+        return True
+    kind: type = type(value)
+    if not depth or kind in IMMUTABLE or hasattr(kind, "__getitem__") or _is_service(kind):
+        return False
+    held = top_leaves(tuple(attributes_of(value).values()))
+    return any(_holds_buffer(each, depth - 1) for each in held)
+
+
+def _is_service(kind: type) -> bool:
+    return issubclass(kind, ModuleType) or any(
+        name in vars(base) for base in kind.__mro__ for name in _SERVICE
+    )
 
 
 def _is_buffer(value: object) -> bool:
