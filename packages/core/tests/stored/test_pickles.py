@@ -47,3 +47,11 @@ def test_batches_policies_and_functions_are_todays(stored):
 def test_a_process_that_has_imported_nothing_loads_them(run_script):
     program = f"import pickle; pickle.load(open({str(HERE / 'pickles-0.1.0.pkl')!r}, 'rb'))"
     assert run_script(program).stderr == ""
+
+
+def test_loaders_of_combinations_blocks_and_buckets_go_on_from_mid_epoch():
+    epoch_of = runpy.run_path(HERE / "make_combined_pickles.py")["epoch_of"]
+    for pickled, following in pickle.loads((HERE / "pickles-0.2.0.pkl").read_bytes()):
+        loader = pickle.loads(pickled)
+        assert loader.state_dict()["position"] > 0
+        assert epoch_of(loader) + epoch_of(loader) == following
