@@ -56,6 +56,12 @@ def test_train_lightning_learns_and_continues_from_its_checkpoint(run, shapes, t
     assert accuracies(output)[-1] > 80
 
 
+@pytest.mark.xfail(
+    torch.__version__ < "2.6",
+    reason="transformers refuses to load a checkpoint with this torch",
+    raises=ValueError,
+    strict=True,
+)
 def test_train_hugging_face_learns_and_a_resumed_run_ends_with_the_same_weights(
     run, shapes, tmp_path, request
 ):

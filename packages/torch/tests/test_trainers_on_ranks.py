@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+import torch
 
 from dali_adapters.torch import Loader
 
@@ -84,6 +85,8 @@ def test_sharding_it_again_is_refused(ranks):
 
 @pytest.mark.parametrize("step", [0, 1, 3, 5])
 def test_the_trainer_resumes_with_the_unbroken_runs_batches_and_reads_no_others(ranks, step):
+    if step and torch.__version__ < "2.6":
+        pytest.skip("transformers refuses to load a checkpoint with this torch")
     for rank, results in enumerate(ranks):
         run = results["trainer"][str(step)]
         batches = [batch for epoch in plain(47, rank, epochs=3) for batch in epoch][2 * step :]

@@ -145,7 +145,9 @@ def run_trainer(resume=None):
 
 
 def trainer():
-    return {step: run_trainer(step) for step in (0, 1, 3, 5)}
+    # `transformers` refuses to load a checkpoint with an older torch.
+    steps = (0, 1, 3, 5) if torch.__version__ >= "2.6" else (0,)
+    return {step: run_trainer(step) for step in steps}
 
 
 if __name__ == "__main__":
