@@ -5,12 +5,15 @@ import sys
 from contextlib import ExitStack
 from types import ModuleType
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from dali_adapters import core
 from dali_adapters.tf import Loader
+
+IS_OLD_KERAS = keras.__version__.startswith("3.4.")
 
 
 def distributed(strategy, loader, way):
@@ -39,7 +42,12 @@ def test_padded_batches_keep_static_shapes_and_info_on_each_replica(mirrored):
     assert np.array(masks).tolist() == [[True, False], [False, False]]
 
 
-@pytest.mark.parametrize("way", ["function", "plain"])
+REFUSED = pytest.mark.xfail(
+    IS_OLD_KERAS, reason="it takes no distributed dataset", raises=ValueError, strict=True
+)
+
+
+@pytest.mark.parametrize("way", [pytest.param("function", marks=REFUSED), "plain"])
 def test_keras_sees_each_sample_once_on_two_replicas(mirrored, recording_model, pairs, way):
     with mirrored.scope():
         model, trained, evaluated = recording_model()
@@ -53,7 +61,11 @@ def test_keras_sees_each_sample_once_on_two_replicas(mirrored, recording_model, 
     assert sorted(np.concatenate(evaluated)) == list(range(9))
     x, y = map(np.stack, zip(*pairs(9), strict=True))
     kernel, bias = model.get_weights()
-    assert loss == pytest.approx(np.mean((x @ kernel + bias - y) ** 2), rel=1e-5)
+    expected = np.mean((x @ kernel + bias - y) ** 2)
+    if IS_OLD_KERAS:  # Its loss is off if the replicas get unequal rows, as with tf.data's batches.
+        order = np.concatenate(evaluated).astype(int)
+        expected = model.evaluate(tf.data.Dataset.from_tensor_slices((x[order], y[order])).batch(4))
+    assert loss == pytest.approx(expected, rel=1e-5)
 
 
 def test_a_context_for_another_shard_needs_an_explicit_one():

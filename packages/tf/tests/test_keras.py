@@ -55,15 +55,15 @@ class CrashAfter(keras.callbacks.Callback):
             raise Crash
 
 
-# 18 samples are 5 steps. `crashes` holds each run's calls of the train function, and how many
-# batches the backup then covers.
+# 18 samples are 5 steps. `crashes` holds the steps that each run trains, and how many batches
+# the backup then covers.
 RESUMES = {
     "at an epoch's end": {"save_freq": "epoch", "crashes": [(7, 5)]},
     "twice in mid-epoch": {"save_freq": 2, "crashes": [(7, 6), (3, 8)], "dropout": 0.5},
     "after an epoch's last step": {"save_freq": 5, "crashes": [(6, 5)], "stream": True},
     "in a stream": {"save_freq": 3, "crashes": [(4, 3)], "stream": True},
     "with steps_per_epoch": {"save_freq": 2, "crashes": [(7, 6)], "steps": 4},
-    "with steps_per_execution": {"save_freq": 2, "crashes": [(4, 7)], "together": 2},
+    "with steps_per_execution": {"save_freq": 2, "crashes": [(7, 7)], "together": 2},
     "under a strategy": {"save_freq": 2, "crashes": [(7, 6)], "replicas": 2},
 }
 
@@ -81,7 +81,12 @@ def test_a_resumed_fit_is_the_unbroken_one(case, recording_model, pairs, mirrore
         loader = Loader(source, batch_size=4, shuffle=shuffle)
         dataset = loader.dataset().repeat(-1 if "steps" in case else 1).prefetch(3)
         callbacks = [BackupAndRestore(loader, tmp_path / "backup", case["save_freq"])]
-        callbacks += [CrashAfter(crash_after)] if crash_after else []
+
+        def crash(batch, logs=None):
+            if crash_after and len(trained) >= crash_after * replicas:
+                raise Crash
+
+        callbacks.append(keras.callbacks.LambdaCallback(on_train_batch_end=crash))
         with pytest.raises(Crash) if crash_after else nullcontext():
             steps = case.get("steps")
             model.fit(dataset, epochs=3, steps_per_epoch=steps, callbacks=callbacks, **QUIET)
@@ -97,8 +102,8 @@ def test_a_resumed_fit_is_the_unbroken_one(case, recording_model, pairs, mirrore
     planned = order(3, 18, "stream" in case, shuffle=shuffle)[: 3 * case.get("steps", 5)]
     assert expected == list(map(sorted, planned))
     seen = []
-    for run, (calls, covered) in enumerate(case["crashes"]):
-        seen = (seen + fit(seed=run, crash_after=calls)[1])[:covered]
+    for run, (steps, covered) in enumerate(case["crashes"]):
+        seen = (seen + fit(seed=run, crash_after=steps)[1])[:covered]
     resumed, rest = fit(seed=9)
     assert seen + rest == expected
     for found, wanted in zip(resumed.get_weights(), unbroken.get_weights(), strict=True):
