@@ -36,7 +36,7 @@ class Index:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = sqlite3.connect(
-            path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         self._file = path.stat()
 
