@@ -30,8 +30,9 @@ def write_shards(photos: Path, folder: Path) -> None:
         _write_tar(shards / f"{shard}.tar", samples[shard::SHARDS])
         _write_tfrecord(shards / f"{shard}.tfrecord", samples[shard::SHARDS])
     _write_recordio(shards / "0.rec", samples)
-    for read, pattern in [(tar_shards, "*.tar"), (tfrecords, "*.tfrecord"), (recordio, "*.rec")]:
-        read(shards / pattern, cache=folder / "cache")
+    tar_shards(shards / "*.tar", cache=folder / "cache")
+    tfrecords(shards / "*.tfrecord", cache=folder / "cache")
+    recordio(shards / "*.rec", cache=folder / "cache")
 
 
 def _write_tar(path: Path, samples: Sequence[Sample]) -> None:

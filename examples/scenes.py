@@ -21,7 +21,8 @@ def open_scenes(root: Path | None) -> Iterator[Path]:
 
 def draw_scenes(root: Path, count: int = 40) -> Path:
     """Fill `root` with images/N.jpg, masks/N.png and annotations.json: up to three rectangles."""
-    rng, images, objects = random.Random(0), [], []
+    rng, images = random.Random(0), []
+    objects: list[dict[str, object]] = []
     for folder in ("images", "masks"):
         (root / folder).mkdir()
     for number in range(count):

@@ -10,7 +10,7 @@ from ..server import Server
 from ..shards import SHARDS
 from .ours import images_of
 
-_servers = []
+_servers: list[Server] = []
 
 
 def folder(job: Job) -> Epoch:

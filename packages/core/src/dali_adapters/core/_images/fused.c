@@ -273,8 +273,8 @@ AVX2 INLINE __m256i add_weighted(__m256i sum, __m256i wide, const int32_t *weigh
                             _mm256_madd_epi16(wide, _mm256_loadu_si256((const void *)weights)));
 }
 
-// Write two blocks as a line of floats in each plane. These stores pass the caches by, which a batch
-// outgrows, so no line is read first. They are slow unless they fill one line after another.
+// Write two blocks as a line of floats in each plane. These stores pass the caches by, which a
+// batch outgrows, so no line is read first. They are slow unless they fill one line after another.
 AVX2 INLINE void stream(const __m256i blocks[2], Target target, float *line) {
     __m256i reds = _mm256_setr_epi32(0, 4, 8, 12, 0, 4, 8, 12);
     for (int channel = 0; channel < CHANNELS; channel++, line += target.height * target.width) {

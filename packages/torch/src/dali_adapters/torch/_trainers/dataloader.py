@@ -159,7 +159,8 @@ class _Source(Dataset[Any]):
         return len(self._source)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._source)
+        items: Iterator[Any] = iter(self._source)
+        return items
 
     def __getitem__(self, index: Any) -> Any:
         return self._source[index]
