@@ -9,27 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._source.epochs import EpochSetter
 from .._source.indexed import Indexed
-from .._source.passes import Passes, known_length
+from .._source.passes import known_length
 from .buckets import Buckets
 from .contract import Order
-from .sampler import checked_index
+from .sampler import Sampler, checked_index
 from .schedule import Share
 from .state import Cursor, Identity
 from .steps import Step
 
 USUAL_ROWS = 16
 """Stands in for `batch_size` where queues and pipelines are first sized."""
-
-
-class BatchSampler:
-    """Lists of indices, or a function from the epoch to them. It lasts as a loader does."""
-
-    def __init__(self, given: Any) -> None:
-        self.given = given
-        self.passes = Passes(given, "`batches` argument")
-        self.epochs = EpochSetter(given)
 
 
 @dataclass
@@ -59,17 +49,11 @@ class Batched(Order):
     """``batches=``: a step takes one batch for each rank, or fewer, which it splits."""
 
     source: Indexed
-    batches: BatchSampler
+    batches: Sampler
 
     def steps(self, start: Cursor) -> Iterator[Step]:
-        self.batches.epochs.announce(start.epoch)
-        made = self.batches.passes.begin(start.epoch, divided=self.schedule.takers > 1)
-        count = known_length(made)
-        batches = map(_checked_batch, self.batches.passes.open(made))
-        # Samplers seed themselves from a global generator when first advanced. That must happen
-        # now, or it would race with the training step.
-        head = list(itertools.islice(batches, 1))
-        steps = self._steps(start, itertools.chain(head, batches), self.source.length())
+        batches, count = self.batches.begin(start.epoch, divided=self.schedule.takers > 1)
+        steps = self._steps(start, map(_checked_batch, batches), self.source.length())
         total = None if count is None else self._step_count(count)
         return (step._replace(epoch_steps=total) for step in steps)
 

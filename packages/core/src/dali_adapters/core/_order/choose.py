@@ -11,7 +11,7 @@ from .._source.indexed import Indexed
 from .._source.libraries import is_container, is_known_whole
 from .._source.passes import is_iterable
 from .._source.stream import Stream
-from .batches import USUAL_ROWS, Batched, BatchSampler
+from .batches import USUAL_ROWS, Batched
 from .blocks import Blocked, Blocks
 from .buckets import Buckets
 from .contract import Order
@@ -62,8 +62,9 @@ class Orders:
         _check_batches(source, settings)
         _warn_of_thrashing(source, settings)
         self._source = source
-        self._sampler = None if settings.sampler is None else Sampler(settings.sampler)
-        self._batches = None if settings.batches is None else BatchSampler(settings.batches)
+        sampler, batches = settings.sampler, settings.batches
+        self._sampler = None if sampler is None else Sampler(sampler, "sampler")
+        self._batches = None if batches is None else Sampler(batches, "`batches` argument")
 
     def current(self, settings: OrderSettings, adapter: Adapter) -> Order:
         """The order that `settings` ask for."""

@@ -15,12 +15,25 @@ from .steps import Step, streamed_steps
 
 
 class Sampler:
-    """An iterable of indices, or a function from the epoch to one. It lasts as a loader does."""
+    """An iterable of indices or of batches, or a function from the epoch to one.
 
-    def __init__(self, given: Any) -> None:
+    It lasts as a loader does. Errors call it `name`.
+    """
+
+    def __init__(self, given: Any, name: str) -> None:
         self.given = given
-        self.passes = Passes(given, "sampler")
+        self.passes = Passes(given, name)
         self.epochs = EpochSetter(given)
+
+    def begin(self, epoch: int, *, divided: bool) -> tuple[Iterator[Any], int | None]:
+        """What it gives in `epoch`, and how many if it says. With `divided`, ranks share them."""
+        self.epochs.announce(epoch)
+        made = self.passes.begin(epoch, divided=divided)
+        count, entries = known_length(made), self.passes.open(made)
+        # Samplers seed themselves from a global generator when first advanced. That must happen
+        # now, or it would race with the training step.
+        head = list(itertools.islice(entries, 1))
+        return itertools.chain(head, entries), count
 
 
 @dataclass(frozen=True)
@@ -31,14 +44,9 @@ class Sampled(Order):
     sampler: Sampler
 
     def steps(self, start: Cursor) -> Iterator[Step]:
-        self.sampler.epochs.announce(start.epoch)
-        made = self.sampler.passes.begin(start.epoch, divided=self.schedule.takers > 1)
-        count, length = known_length(made), self.source.length()
-        indices = self.sampler.passes.open(made)
-        # Samplers seed themselves from a global generator when first advanced. That must happen
-        # now, or it would race with the training step.
-        head = list(itertools.islice(indices, 1))
-        entries = ((checked_index(index, length), None) for index in itertools.chain(head, indices))
+        indices, count = self.sampler.begin(start.epoch, divided=self.schedule.takers > 1)
+        length = self.source.length()
+        entries = ((checked_index(index, length), None) for index in indices)
         steps = streamed_steps(self.schedule, start, entries, with_items=False)
         total = None if count is None else self.schedule.step_count(count)
         return (step._replace(epoch_steps=total) for step in steps)
