@@ -11,8 +11,9 @@ from tqdm import tqdm
 
 from .._errors import escaped
 from .._read.cpus import usable_cpus
-from .._source.cache.source import Cached, cached, in_bytes
+from .._source.cache.source import Cached, cached
 from .._source.cache.store import Store, files_in
+from .._source.cache.summary import in_bytes
 from .._source.files.labelled import Files
 from .arguments import add_source_arguments, open_source, positive
 

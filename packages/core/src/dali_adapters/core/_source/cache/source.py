@@ -8,12 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 from xxhash import xxh3_128_digest
 
 from ..._arguments import integer
@@ -27,6 +25,7 @@ from ..lookup import ContractError, Lookup
 from .codec import Codec, UnknownClass, Unsupported
 from .records import content_of, sealed
 from .store import Store
+from .summary import summary
 
 # `repr` looks for this many samples in the cache; and reads this many, if it finds none.
 _PROBES, _TRIALS = 400, 4
@@ -205,16 +204,8 @@ class Cached(Composable):
         count = len(self)
         probes = random.Random(0).sample(range(count), min(count, _PROBES))
         with ThreadPoolExecutor(self.readers or 1) as pool:  # A stamp may take a request.
-            sizes = list(filter(None, pool.map(self._kept_size, probes)))
-        about = "about " if len(probes) < count and sizes else ""
-        facts = f", {about}{100 * len(sizes) // max(len(probes), 1)}% kept in {str(self.folder)!r}"
-        facts += f", {in_bytes(self._store.size())}"
-        if sizes := sizes or self._trial_sizes:
-            whole = fmean(sizes) * count
-            facts += f" of about {in_bytes(whole)}"
-            if whole > (limit := self._store.limit()):
-                facts += f" but limited to {in_bytes(limit)}"
-        return facts
+            probed = list(pool.map(self._kept_size, probes))
+        return summary(self._store, count, probed, lambda: self._trial_sizes)
 
     def _kept_size(self, index: int) -> int:
         with suppress(Exception):  # A bad sample is not for `repr` to report.
@@ -228,12 +219,6 @@ class Cached(Composable):
             with suppress(Exception):
                 sizes.append(len(self._record(index, bytes(16), self._lookup.one(index))))
         return sizes
-
-
-def in_bytes(size: float) -> str:
-    """A size for people, such as ``"1.25 GB"``."""
-    text = tqdm.format_sizeof(size) if size >= 1000 else f"{size:.0f}"
-    return f"{text[:-1]} {text[-1]}B" if text[-1].isalpha() else f"{text} B"
 
 
 def cached(
