@@ -41,7 +41,8 @@ $(WORK)/_ffcv/ready: tools/install-ffcv
 	tools/install-ffcv "$(@D)"
 	touch "$@"
 
+# An older pip fails on a cut download, and DALI is 400 MB.
 $(WORK)/_demo/ready: packages/core/pyproject.toml packages/torch/pyproject.toml tools/constraints.txt
-	$(PYTHON) -m venv "$(@D)"
+	$(PYTHON) -m venv --upgrade-deps "$(@D)"
 	"$(@D)/bin/pip" install --no-compile -c tools/constraints.txt -e packages/core -e packages/torch
 	touch "$@"

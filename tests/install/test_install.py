@@ -87,9 +87,12 @@ class Environment:
         self.folder = folder
         run(sys.executable, "-m", "venv", folder, cwd=folder)
 
-    def pip(self, *arguments, cwd=None, **variables):
+    def pip(self, *arguments, cwd=None, bundled=False, **variables):
+        """The pip that comes with Python fails on a cut download. The tests' own takes it up."""
         variables["PIP_CACHE_DIR"] = str(self.folder / "cache")
-        return run(self.folder / "bin/pip", *arguments, cwd=cwd or self.folder, **variables)
+        ours = [sys.executable, "-m", "pip", "--python", self.folder / "bin/python"]
+        command = [self.folder / "bin/pip"] if bundled else ours
+        return run(*command, *arguments, cwd=cwd or self.folder, **variables)
 
     def install(self, *arguments, **options):
         return self.pip("install", "--no-compile", "-c", CONSTRAINTS, *arguments, **options)
@@ -175,7 +178,7 @@ def test_it_installs_from_a_git_url_and_again_from_pips_cache(environment, tmp_p
     )
     environment.install(requirement)
     environment.remove_ours()
-    assert "Using cached dali_adapters-" in environment.install(requirement)
+    assert "Using cached dali_adapters-" in environment.install(requirement, bundled=True)
     shutil.rmtree(origin)
     environment.assert_works(tmp_path)
     environment.assert_has_extras(tmp_path)
