@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dali_adapters.core import Loader, Pad, buckets
+from dali_adapters.core._order.buckets import _stable_order
 
 pytestmark = pytest.mark.filterwarnings("ignore:there are too few")
 
@@ -188,6 +189,22 @@ def test_buckets_hold_each_sample_once_within_the_limits(lengths, max_tokens, ma
     for batch in batches:
         assert len(batch) * max(lengths[index] for index in batch) <= max_tokens
         assert 1 <= len(batch) <= (max_samples or len(lengths))
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array([0.0, -0.0, 5e-324, 1.0, np.nextafter(1, 2), 2.0, 1e300]),
+        np.array([0, 1, 255], np.uint8),
+        np.array([0, 1, 2**16, 2**32 - 1], np.uint32),
+        np.array([0, 1, 2**53, 2**53 + 1, 2**64 - 1], np.uint64),
+    ],
+    ids=lambda values: str(values.dtype),
+)
+@pytest.mark.parametrize("count", [1, 2, 255, 256, 5000])
+def test_lengths_are_sorted_by_every_bit_and_ties_keep_their_order(values, count):
+    lengths = np.random.default_rng(count).choice(values, count)
+    assert _stable_order(lengths).tolist() == np.argsort(lengths, kind="stable").tolist()
 
 
 def test_buckets_are_full_waste_little_and_differ_each_epoch():

@@ -35,20 +35,18 @@ class Buckets:
     ) -> None:
         self.sample_count = len(lengths)
         self._seed = seed
+        digest = hashlib.sha256(lengths.astype("<f8").data).hexdigest()
         self._facts = {
             "batches": "buckets",
-            "bucket lengths (as a hash)": hashlib.sha256(lengths.astype("<f8").data).hexdigest()[
-                :16
-            ],
+            "bucket lengths (as a hash)": digest[:16],
             "max_tokens": max_tokens,
             "max_samples": max_samples,
             "bucket seed": seed,
         }
-        by_length = np.argsort(lengths, kind="stable")
+        by_length = _stable_order(lengths)
         self._members = by_length.astype(np.min_scalar_type(len(lengths)))
-        self._buckets = list(_cut(lengths[by_length], max_tokens, max_samples or len(lengths)))[
-            ::-1
-        ]
+        longest_first = _cut(lengths[by_length], max_tokens, max_samples or len(lengths))
+        self._buckets = list(longest_first)[::-1]
         starts = [np.arange(bucket.start, bucket.stop, bucket.step) for bucket in self._buckets]
         self._bounds = np.concatenate([*starts, [len(lengths)]])
 
@@ -147,8 +145,20 @@ def _checked_lengths(lengths: Any, max_tokens: float) -> NDArray[Any]:
             f"sample {array.argmax()} has length {longest}, but max_tokens is {max_tokens}; raise "
             "that, or leave the longest samples out with subset()"
         )
-    # NumPy sorts types of up to 16 bits in linear time.
-    return array if array.dtype.kind == "f" else array.astype(np.min_scalar_type(longest))
+    return array.astype(np.float64 if array.dtype.kind == "f" else np.min_scalar_type(longest))
+
+
+def _stable_order(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """A stable argsort, from plain sorts of digits and places, which NumPy does far faster."""
+    # Floats without a sign sort as their bits do, and -0.0 has one.
+    bits = np.abs(lengths).view(f"u{lengths.itemsize}")
+    places, width = np.arange(len(bits), dtype=np.uint64), len(bits).bit_length()
+    order = places.view(np.int64)
+    for shift in range(0, 8 * bits.itemsize, 64 - width):
+        keys = bits[order].astype(np.uint64, copy=False) >> shift << width | places
+        keys.sort()
+        order = order[keys.view(np.int64) & (1 << width) - 1]
+    return order
 
 
 def _cut(ascending: NDArray[Any], max_tokens: float, max_samples: int) -> Iterator[range]:
