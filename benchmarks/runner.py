@@ -49,7 +49,15 @@ def _trial(python: str, request: dict[str, Any]) -> dict[str, float]:
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with (
         tempfile.TemporaryFile("w+") as log,
-        subprocess.Popen(command, cwd=_ROOT, stderr=log, start_new_session=True, **pipes) as child,
+        tempfile.TemporaryDirectory() as scratch,  # A trial is killed, so it cannot clean up.
+        subprocess.Popen(
+            command,
+            cwd=_ROOT,
+            env=os.environ | {"TMPDIR": scratch},
+            stderr=log,
+            start_new_session=True,
+            **pipes,
+        ) as child,
     ):
         assert child.stdout
         try:

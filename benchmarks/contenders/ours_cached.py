@@ -1,10 +1,11 @@
 """dali-adapters with `cached` around its source, and default arguments otherwise."""
 
-import shutil
+import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from dali_adapters.core import cached, concat
+from dali_adapters.core import cached
 
 from ..job import Epoch, Job
 from .ours import images_of, listed
@@ -22,7 +23,11 @@ def warm(job: Job, name: str, **options: Any) -> Epoch:
 
 
 def cold(job: Job, quality: int | None = None) -> Epoch:
-    """One first epoch that outlasts the trial: each part of a `concat` is kept apart."""
-    shutil.rmtree(folder := Path(job.folder, "kept", "cold"), ignore_errors=True)
-    source = concat(*[listed(job)] * 10 * job.cpus)
-    return images_of(job, cached(source, folder, short_side=SHORT_SIDE, quality=quality))
+    """Every epoch is a first one, of a new loader on an empty cache."""
+    source = listed(job)
+
+    def epoch() -> Iterable[Any]:
+        empty = cached(source, tempfile.mkdtemp(), short_side=SHORT_SIDE, quality=quality)
+        return images_of(job, empty)()
+
+    return epoch
