@@ -159,6 +159,17 @@ def test_nor_does_writing_whole_lines_of_floats(data, shape, height, lines, bicu
     assert np.array_equal(made_by(fused, image, cuts, target), target.encoding.apply(levels))
 
 
+@pytest.mark.parametrize("module", [fused, portable])
+@settings(max_examples=30)
+@given(st.lists(st.tuples(SHAPES, SHAPES), min_size=1, max_size=4))
+def test_results_of_differing_sizes_are_those_of_separate_calls(module, pairs):
+    images = [noise((*shape, 3)) for shape, _ in pairs]
+    cuts = [whole_cuts(*shape[::-1], *size[::-1]) for shape, size in pairs]
+    results = module.resized(images, np.concatenate(cuts))
+    for image, cut, (_, size), result in zip(images, cuts, pairs, results, strict=True):
+        assert np.array_equal(result, made_by(module, image, cut, target_for(size)))
+
+
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("crop", ["random", "center", "fit"])
 def test_a_machine_without_the_kernel_is_within_one_level(

@@ -528,4 +528,16 @@ int resample(int64_t count, const Image *images, const Cut *cuts, const Target *
     return DONE;
 }
 
+// The same for plain bilinear pixels, each result of which ends where its place does.
+int resize(int64_t count, const Image *images, const Cut *cuts, uint8_t *out) {
+    int status = DONE;
+    for (int64_t i = 0; i < count && status == DONE; i++) {
+        Box place = cuts[i].place;
+        Target target = {(int64_t)place.bottom, (int64_t)place.right, .item_size = 1};
+        status = resample(1, images + i, cuts + i, &target, out);
+        out += target.height * target.width * CHANNELS;
+    }
+    return status;
+}
+
 #endif

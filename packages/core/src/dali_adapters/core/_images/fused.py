@@ -1,7 +1,10 @@
 """Call `fused.c`, which needs x86-64 with AVX2."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import itertools
+import math
+import struct
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._native import library
-from .geometry import WINDOW, Cuts
+from .geometry import PLACE, WINDOW, Cuts
 from .options import Target
 from .shrunk import Pixels
 
 _NO_MEMORY, _BAD_CUT = 1, 2
 _RGB = {(np.dtype(np.uint8), (3,))}
+_IMAGE = struct.Struct("P5q")
+_WRONG_FORM = "the resize needs uint8 RGB images, and a cut and a dense result for each"
 
 
 class _Target(ctypes.Structure):
@@ -32,30 +37,44 @@ class _Target(ctypes.Structure):
 
 
 @cache
-def kernel() -> Callable[..., int] | None:
-    """The C function, which runs without the GIL; None where this machine cannot run it."""
+def kernel() -> ctypes.CDLL | None:
+    """The C functions, which run without the GIL; None where this machine cannot run them."""
     compiled = library(Path(__file__).with_name("fused.c"))
     if compiled is None or not compiled.usable():
         return None
-    function, pointer = compiled.resample, ctypes.c_void_p
-    function.argtypes = ctypes.c_int64, pointer, pointer, ctypes.POINTER(_Target), pointer
-    return function
+    count, pointer = ctypes.c_int64, ctypes.c_void_p
+    compiled.resample.argtypes = count, pointer, pointer, ctypes.POINTER(_Target), pointer
+    compiled.resize.argtypes = count, pointer, pointer, pointer
+    return compiled
 
 
 def resample(images: Sequence[Pixels], cuts: Cuts, target: Target, out: NDArray[Any]) -> None:
     """Fill the rows of `out` in one call. C checks the cuts; the memory is checked here."""
-    encoding, count, function = target.encoding, len(images), kernel()
-    assert function
-    cuts = np.ascontiguousarray(cuts, np.float64)
-    if (
-        {(image.dtype, image.shape[2:]) for image in images} != _RGB
-        or cuts.shape != (count, WINDOW.stop)
-        or (out.shape, out.dtype) != ((count, *target.shape), encoding.dtype)
-        or not out.flags.carray
-    ):
-        raise ValueError("the resize needs uint8 RGB images, and a cut and a dense result for each")
-    table = np.array([(x.ctypes.data, *x.shape[:2], *x.strides) for x in images], np.int64)
-    status = function(count, table.ctypes.data, cuts.ctypes.data, _packed(target), out.ctypes.data)
+    form = (len(images), *target.shape), target.encoding.dtype
+    if (out.shape, out.dtype) != form or not out.flags.carray:
+        raise ValueError(_WRONG_FORM)
+    _call("resample", images, cuts, _packed(target), out.ctypes.data)
+
+
+def resized(images: Sequence[Pixels], cuts: Cuts) -> list[Pixels]:
+    """Bilinear pixels of differing sizes from one call. They share one allocation."""
+    shapes = [(int(bottom), int(right), 3) for _, _, right, bottom in cuts[:, PLACE].tolist()]
+    *starts, end = itertools.accumulate(map(math.prod, shapes), initial=0)
+    out = np.empty(end, np.uint8)
+    results: list[Pixels] = [
+        np.ndarray(shape, np.uint8, out, start) for shape, start in zip(shapes, starts, strict=True)
+    ]
+    _call("resize", images, cuts, out.ctypes.data)
+    return results
+
+
+def _call(name: str, images: Sequence[Pixels], cuts: Cuts, *others: object) -> None:
+    forms = {(image.dtype, image.shape[2:]) for image in images}
+    if forms != _RGB or cuts.shape != (len(images), WINDOW.stop):
+        raise ValueError(_WRONG_FORM)
+    table = b"".join([_IMAGE.pack(x.ctypes.data, *x.shape[:2], *x.strides) for x in images])
+    numbers = cuts.astype(np.float64, copy=False).tobytes()
+    status = getattr(kernel(), name)(len(images), table, numbers, *others)
     if status == _NO_MEMORY:
         raise MemoryError("there is no memory to resize an image")
     if status == _BAD_CUT:

@@ -22,3 +22,8 @@ def resampled(images: Sequence[Pixels], cuts: Cuts, target: Target) -> NDArray[A
     out = np.empty((len(images), *target.shape), target.encoding.dtype)
     resample(images, cuts, target, out)
     return out
+
+
+def resized(images: Sequence[Pixels], cuts: Cuts) -> list[Pixels]:
+    """Bilinear pixels, each as large as its cut's place, which is unmirrored and starts at 0, 0."""
+    return (fused.resized if fused.kernel() else portable.resized)(images, cuts)

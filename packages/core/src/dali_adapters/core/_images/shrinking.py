@@ -1,5 +1,6 @@
 """Bring an image into the form in which a cache keeps it: at once, or only where it is needed."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,17 +11,15 @@ from numpy.typing import DTypeLike, NDArray
 from . import fused
 from .formats import decoded
 from .headers import jpeg_headers
-from .options import Target, checked_encoding
 from .orientation import turned
 from .pil import check_size
-from .resample import resampled
-from .shrunk import Pixels, Shrunk
+from .resample import resized
+from .shrunk import Shrunk
 
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom."""
 
 _LONGEST_JPEG_SIDE = 65_500
-_LEVELS = checked_encoding(None, None, "HWC", None)
 # Shrunk by more, the order of the kernel's passes depends on the size of the part.
 _STEEP = 512
 # Chroma is interpolated, so at the edge of a cropped decode it differs from that of a whole one.
@@ -33,21 +32,23 @@ def shrink(leaf: object, short_side: int | None, quality: int | None) -> Shrunk:
     pixels = np.asarray(image)
     scale = Scale(pixels.shape[1], pixels.shape[0], short_side)
     if (scale.height, scale.width) != pixels.shape[:2]:
-        pixels = scale.part((0, 0, scale.width, scale.height), pixels, 0, 0)
+        whole = scale.cut((0, 0, scale.width, scale.height), (0, 0, *scale.original))
+        [pixels] = resized([pixels], np.array([whole]))
     if quality is None or max(pixels.shape) > _LONGEST_JPEG_SIDE:
         return Shrunk(pixels, image.width, image.height, image.orientation)
     jpeg = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colorsubsampling="420")
     return Shrunk(jpeg, image.width, image.height, image.orientation)
 
 
-def postponed(leaf: object, short_side: int | None) -> Shrunk | None:
-    """The pixels of `shrink` as a promise, if any part of them can be made alone, bit for bit."""
-    [[width, height, orientation]] = jpeg_headers([leaf]).tolist()
-    if not (isinstance(leaf, bytes) and orientation == 1 and fused.kernel()):
-        return None
-    check_size(width, height)
-    scale = Scale(width, height, short_side)
-    return Shrunk(Unmade(leaf, scale), width, height) if max(scale.steps) < _STEEP else None
+def postponed(leaves: Sequence[Any], short_side: int | None) -> dict[int, Shrunk]:
+    """The pixels of `shrink` as promises, for rows where a part can be made alone, bit for bit."""
+    promises = {}
+    for row, (width, height, orientation) in enumerate(jpeg_headers(leaves).tolist()):
+        if orientation == 1 and fused.kernel():
+            check_size(width, height)
+            if max((scale := Scale(width, height, short_side)).steps) < _STEEP:
+                promises[row] = Shrunk(Unmade(leaves[row], scale), width, height)
+    return promises
 
 
 class Scale:
@@ -73,15 +74,11 @@ class Scale:
             min(int((bottom + 1) * down) + _CHROMA_MARGIN, self.original[1]),
         )
 
-    def part(self, box: Box, pixels: Pixels, x: int, y: int) -> Pixels:
-        """A box of the result, from the original's `pixels` that start at `x` and `y`."""
-        (left, top, right, bottom), (across, down) = box, self.steps
-        width, height = right - left, bottom - top
+    def cut(self, box: Box, reach: Box) -> tuple[float, ...]:
+        """The row of `Cuts` that makes a box of the result, from that reach of the original."""
+        (left, top, right, bottom), (across, down), (x, y, x1, y1) = box, self.steps, reach
         source = left * across - x, top * down - y, right * across - x, bottom * down - y
-        cuts = np.array([(*source, 0, 0, width, height, 0, 0, 0, *pixels.shape[1::-1])])
-        target = Target(height, width, False, (0, 0, 0), _LEVELS)
-        result: Pixels = resampled([pixels], cuts, target)[0]
-        return result
+        return *source, 0, 0, right - left, bottom - top, 0, 0, 0, x1 - x, y1 - y
 
 
 class Unmade:

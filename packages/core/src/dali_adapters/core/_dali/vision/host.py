@@ -15,8 +15,8 @@ from ..._images.admission import IS_JPEG, ORIGINAL, Sizes
 from ..._images.formats import pixels_of
 from ..._images.geometry import Crops, Cuts, Regions, crops_of, regions_of, within
 from ..._images.options import Framing, Target
-from ..._images.resample import resample
-from ..._images.shrinking import Unmade
+from ..._images.resample import resample, resized
+from ..._images.shrinking import Scale, Unmade
 from ..._images.shrunk import Pixels
 from ..._threads import chunks
 from ..graph.host import CHUNK_ROWS, Chunk, HostStep
@@ -114,13 +114,13 @@ class Render(HostStep):
         """The data with only the needed part of each `Unmade` image, and the cuts within those."""
         sizes[:, IS_JPEG] = [type(each) is Unmade for each in data]
         boxes, rows = regions_of(sizes, cuts), np.flatnonzero(sizes[:, IS_JPEG]).tolist()
-        reaches = np.array([data[row].scale.reach(boxes[row].tolist()) for row in rows], np.int32)
+        scales, needed = [data[row].scale for row in rows], boxes[rows].tolist()
+        reaches = np.array(list(map(Scale.reach, scales, needed)), np.int32)
+        parts = np.array(list(map(Scale.cut, scales, needed, reaches.tolist())))
         for run in _runs(sizes[rows, IS_JPEG], reaches):
             images = self._decoded(chunk, [data[row].file for row in rows[run]], reaches[run])
-            for row, image, corner in zip(
-                rows[run], images, reaches[run, :2].tolist(), strict=True
-            ):
-                data[row] = data[row].scale.part(boxes[row].tolist(), image, *corner)
+            for row, part in zip(rows[run], resized(images, parts[run]), strict=True):
+                data[row] = part
         return data, [within(table, boxes) for table in cuts]
 
     def _decoded(self, chunk: Chunk, files: list[bytes], regions: Regions) -> list[Pixels]:

@@ -141,18 +141,17 @@ class Cached(Composable):
 
     def _read(self, indices: list[int], keys: list[bytes]) -> list[Any]:
         """Samples from the source, by way of their records, so that cold and warm are the same."""
-        samples, records = [], {}
+        items, records = self._lookup.many(indices), {}
+        samples = self._postponed(indices, items) if self._store.refusal else {}
         try:
-            for index, key, item in zip(indices, keys, self._lookup.many(indices), strict=True):
-                sample = self._postponed(index, item) if self._store.refusal else None
-                if sample is None:
+            for row, (index, key, item) in enumerate(zip(indices, keys, items, strict=True)):
+                if row not in samples:
                     records[key] = self._record(index, key, item)
-                    sample = self._codec.decode(content_of(records[key]))
-                samples.append(sample)
+                    samples[row] = self._codec.decode(content_of(records[key]))
         finally:
             # Also those before a bad sample, as they are asked for again.
             self._keep(indices, records)
-        return samples
+        return [samples[row] for row in range(len(items))]
 
     def _keep(self, indices: list[int], records: dict[bytes, bytes]) -> None:
         """Store the records, but for items that changed while they were read."""
@@ -161,15 +160,18 @@ class Cached(Composable):
                 keys = records.keys() & self._keys(indices)
                 self._store.put({key: records[key] for key in records if key in keys}, self._text)
 
-    def _postponed(self, index: int, item: Any) -> Any:
-        """A sample of whose image only the part that a crop needs will be decoded; or None."""
+    def _postponed(self, indices: list[int], items: list[Any]) -> dict[int, Any]:
+        """By row, the samples of whose image only the part that a crop needs will be decoded."""
         if self._settings.image is None or self._settings.quality is not None:
-            return None
-        leaf, with_image = self._image_of(index, item)
-        if (image := postponed(leaf, self._settings.short_side)) is None:
-            return None
-        rest = self._codec.decode(memoryview(b"".join(self._encoded(index, with_image(0)))))
-        return self._image_of(index, rest)[1](image)
+            return {}
+        leaves, with_image = zip(*map(self._image_of, indices, items), strict=True)
+        images = postponed(leaves, self._settings.short_side)
+        try:
+            content = b"".join(self._codec.encode({row: with_image[row](0) for row in images}))
+        except Unsupported:  # Making its record names the sample.
+            return {}
+        rests = self._codec.decode(memoryview(content))
+        return {row: self._image_of(indices[row], rests[row])[1](images[row]) for row in images}
 
     def _record(self, index: int, key: bytes, item: Any) -> bytes:
         if self._settings.image is not None:
