@@ -22,6 +22,7 @@ from dali_adapters.core import (
     tar_shards,
 )
 from dali_adapters.core._cli.main import main
+from dali_adapters.core._loader.pace import Pace
 
 
 def numbers(source, state=None, batch_size=4, **options):
@@ -56,6 +57,19 @@ def test_ranks_together_fetch_each_byte_once(server, remote, world, requests):
     assert sorted(number for part in found for number in part) == list(range(500))
     assert server.bytes_sent() <= 1.1 * size
     assert len(server.sent) <= requests + 20 // 4 * (world > 1)
+
+
+@pytest.mark.parametrize("racing", [False, True])
+def test_the_next_epochs_blocks_are_fetched_early_and_once(remote, monkeypatch, racing):
+    source, _ = remote(400, 400)
+    asked, fetch_ahead = [], source.fetch_ahead
+    monkeypatch.setattr(source, "fetch_ahead", lambda rows: asked.extend(rows) or fetch_ahead(rows))
+    monkeypatch.setattr(Pace, "is_racing", lambda _: racing)
+    options = {"batch_size": 4, "shuffle": Blocks(20, 8), "workers": 2}
+    with Loader(source, **options) as loader:
+        epochs = [[number for batch in loader for number in batch["cls"]] for _ in range(4)]
+    assert len(asked) == 4 * 400 + 8 * 20  # And the first block of each lane.
+    assert epochs == [numbers(source, {"epoch": epoch}, **options) for epoch in range(4)]
 
 
 def test_a_resume_fetches_only_the_blocks_that_it_needs(server, remote):

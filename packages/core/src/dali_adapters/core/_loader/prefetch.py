@@ -1,5 +1,6 @@
 """The bounded queue of batches that are under way."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -34,6 +35,8 @@ class Prefetcher:
         self._queue: deque[tuple[Pending[Ready | None], _Early | None]] = deque()
         self._steps: Iterator[Step] = iter(())
         self._epoch = 0
+        self._runs_on = False
+        self._next: Cursor | None = None
 
     def can_start(self, start: Cursor) -> bool:
         """Whether what was started ahead of time, if anything, is still right for `start`."""
@@ -45,9 +48,12 @@ class Prefetcher:
     def begin(self, start: Cursor, *, overlap: bool) -> None:
         """Turn to the epoch at `start`. With `overlap`, the queue runs on into the next one."""
         self._epoch = start.epoch
-        if not (self._queue and self._queue[0][1]):
-            self._queue.clear()
-            self._steps = _endless(self._order, start) if overlap else self._order.steps(start)
+        if self._queue[0][1] if self._queue else self._runs_on and start == self._next:
+            return  # This epoch's first steps have been taken already.
+        self._queue.clear()
+        self._runs_on = bool(overlap and self._depth)
+        steps = _endless(self._order, start) if self._runs_on else self._order.steps(start)
+        self._steps = _leading(steps, lead) if (lead := self._order.lead()) else steps
 
     def take(self, submit: Submit) -> Ready | None:
         """Top the queue up, and wait for the next batch."""
@@ -60,18 +66,23 @@ class Prefetcher:
         """The next batch, starting no other. Once the queue is empty, this thread makes it."""
         if self._queue:
             return self._queue.popleft()[0].result()
-        step = next(self._steps, None)
+        step = self._step()
         return step and make(step)
 
     def clear(self) -> None:
         """Let go of the batches."""
         self._queue.clear()
 
+    def _step(self) -> Step | None:
+        step = next(self._steps, None)
+        self._next = step and step.next_cursor
+        return step
+
     def _pull(self) -> tuple[Pending[Step | None], _Early | None]:
         if self._order.may_block:
             return Deferred(partial(next, self._steps, None)), None
         try:
-            step = next(self._steps, None)
+            step = self._step()
         except Exception as error:  # It must arrive after the batches before it.
             return Deferred(partial(_raise, error)), None
         if step and step.epoch > self._epoch:
@@ -93,3 +104,13 @@ def _endless(order: Order, start: Cursor) -> Iterator[Step]:
         yield first
         yield from steps
         start = Cursor(start.epoch + 1)
+
+
+def _leading(steps: Iterator[Step], lead: int) -> Iterator[Step]:
+    """`steps`, taken up to `lead` ahead. The lead builds up, so that a short loop costs little."""
+    queue: deque[Step] = deque()
+    while True:
+        queue.extend(itertools.islice(steps, min(2, lead + 1 - len(queue))))
+        if not queue:
+            return
+        yield queue.popleft()

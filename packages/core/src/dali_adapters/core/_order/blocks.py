@@ -1,10 +1,8 @@
 """The order for storage that dislikes small reads."""
 
 import itertools
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +12,6 @@ from .._permutation import shuffled
 from .indexed import Permutation, Positions
 from .state import Cursor, Identity
 from .steps import Step
-
-T = TypeVar("T")
 
 # Blocks are asked for this share of a block's life before they are needed, which adds as much
 # to the memory that they take.
@@ -110,15 +106,17 @@ class Blocked(Permutation):
             shuffle=True, more={**identity.more, "blocks": asdict(self.blocks)}
         )
 
-    def fetching(self, steps: Iterator[Step], start: Cursor) -> Iterator[Step]:
-        layout = _Layout(self.blocks, self.source.length(), self.key_of(start.epoch))
+    def lead(self) -> int:
+        if not (self.ahead and (length := self.source.length())):
+            return 0
+        layout = _Layout(self.blocks, length, key=0)
         per_step = self.schedule.batch_size * self.schedule.takers
-        lead = max(int(_LEAD * layout.lanes * layout.size / per_step), _LEAST_STEPS_AHEAD)
-        return _leading(self._by_block(steps, start, layout), lead)
+        return max(int(_LEAD * layout.lanes * layout.size / per_step), _LEAST_STEPS_AHEAD)
 
-    def _by_block(self, steps: Iterator[Step], start: Cursor, layout: _Layout) -> Iterator[Step]:
+    def fetching(self, steps: Iterator[Step], start: Cursor) -> Iterator[Step]:
         """When a step first touches a block, fetch all that this rank has yet to take from it."""
         schedule, length = self.schedule, self.source.length()
+        layout = _Layout(self.blocks, length, self.key_of(start.epoch))
         lanes_stay = layout.lanes % (schedule.batch_size * schedule.takers) == 0
         surplus = int(_SURPLUS * length / schedule.takers) if lanes_stay else 0
         held: dict[int, object] = {}
@@ -140,13 +138,3 @@ class Blocked(Permutation):
                 held.update(zip(positions[wanted].tolist(), kept, strict=True))
                 del holds, kept
             yield step._replace(held=[held.pop(position) for position in own])
-
-
-def _leading(items: Iterator[T], lead: int) -> Iterator[T]:
-    """`items`, taken up to `lead` ahead. The lead builds up, so that a short loop costs little."""
-    queue: deque[T] = deque()
-    while True:
-        queue.extend(itertools.islice(items, min(2, lead + 1 - len(queue))))
-        if not queue:
-            return
-        yield queue.popleft()

@@ -33,6 +33,10 @@ class Order(ABC):
     def steps(self, start: Cursor) -> Iterator[Step]:
         """The steps from `start` to the end of its epoch. The last one says that it is."""
 
+    def lead(self) -> int:
+        """How many steps to take before they are needed, since taking one starts a fetch."""
+        return 0
+
     def skip(self, epoch: int, count: int) -> tuple[Cursor | None, Iterator[Step]]:
         """The cursor after an epoch's first `count` steps, if it has them, and the other steps."""
         steps = self.steps(Cursor(epoch))

@@ -33,6 +33,9 @@ class Skipping(Order):
             )
         yield from steps
 
+    def lead(self) -> int:
+        return self.order.lead()
+
     def step_count(self, start: Cursor) -> int:
         return max(self.order.step_count(Cursor(start.epoch)) - self.count, 0)
 
