@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import types
 
 import numpy as np
 import pandas as pd
@@ -129,3 +130,83 @@ def test_a_slice_of_an_arrow_table_reaches_a_worker_process_without_the_rest():
     pieces = (table.slice(row, 1) for row in range(2))
     [(rows, is_small)] = Loader(pieces, read=read, batch_size=2, processes=True, workers=1)
     assert (rows.tolist(), is_small.all()) == ([0, 1], True)
+
+
+def in_lists(buffer):
+    return pa.FixedSizeListArray.from_arrays(buffer, 2)
+
+
+def first_x(table):
+    return np.asarray(table["x"])[0]
+
+
+# How to lay each over a NumPy buffer, and how to read the buffer's first number from it.
+OVER_A_BUFFER = {
+    "array": (pa.array, lambda array: array[0].as_py()),
+    "chunks": (lambda buffer: pa.chunked_array([buffer]), lambda array: array[0].as_py()),
+    "dictionary": (
+        lambda buffer: pa.DictionaryArray.from_arrays([0], buffer),
+        lambda a: a[0].as_py(),
+    ),
+    "table": (lambda buffer: pa.table({"x": buffer}), first_x),
+    "record batch": (lambda buffer: pa.record_batch({"x": buffer}), first_x),
+    "buffer": (pa.py_buffer, lambda buffer: buffer[0]),
+    "tensor": (pa.Tensor.from_numpy, lambda tensor: tensor.to_numpy()[0]),
+    "cell": (lambda buffer: in_lists(buffer)[0], lambda cell: cell[0].as_py()),
+    "polars series": (pl.Series, lambda series: series[0]),
+    "polars frame": (lambda buffer: pl.DataFrame({"x": buffer}), first_x),
+    "pandas frame": (lambda buffer: pd.DataFrame({"x": buffer}, copy=False), first_x),
+    "pandas index": (
+        lambda buffer: pd.Series(0, pd.Index(buffer, copy=False)),
+        lambda s: s.index[0],
+    ),
+    "pandas on arrow": (
+        lambda b: pa.table({"x": b}).to_pandas(types_mapper=pd.ArrowDtype),
+        first_x,
+    ),
+}
+
+
+class Refilling:
+    def __init__(self, wrap):
+        self.wrap, self.buffer = wrap, np.zeros(4, int)
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.buffer[:] = index
+        return self.wrap(self.buffer)
+
+
+@pytest.mark.parametrize("name", OVER_A_BUFFER)
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_a_source_may_refill_the_buffer_under_a_table(name, is_stream):
+    wrap, read = OVER_A_BUFFER[name]
+    items = Refilling(wrap)
+    source = map(items.__getitem__, range(8)) if is_stream else items
+    [batch] = Loader(source, collate=list, batch_size=8, read=lambda item: lambda: read(item))
+    assert [later() for later in batch] == list(range(8))
+
+
+@pytest.mark.parametrize("kind", [pa.table, pl.DataFrame])
+def test_a_large_table_that_comes_with_each_row_is_copied_once_for_each_refill(kind):
+    buffer = np.zeros(200_000, int)
+    table = kind({"x": buffer})
+
+    def rows():
+        for buffer[:] in range(2):
+            yield from (types.SimpleNamespace(table=table, row=row) for row in range(4))
+
+    [kept] = Loader(rows, batch_size=8)
+    assert [first_x(item.table) for item in kept] == [0] * 4 + [1] * 4
+    assert len({np.asarray(item.table["x"]).ctypes.data for item in kept}) == 2
+
+
+def test_a_table_that_cannot_be_refilled_or_that_records_share_is_not_copied():
+    values = np.frombuffer(bytes(2**21), int)
+    frame = pd.DataFrame({"x": values})
+    item = types.SimpleNamespace(table=pa.table({"x": values}), frame=frame)
+    [[kept]] = Loader(lambda: [item], batch_size=1)
+    assert np.shares_memory(kept.table["x"], values)
+    assert kept.frame is frame

@@ -89,6 +89,7 @@ BUFFERS = {
     "list subclass": (lambda: Tokens([0]), itself),
     "UserDict": (lambda: collections.UserDict({0: 0}), itself),
     "mapping": (Wrapped, itself),
+    "mapping proxy": (lambda: types.MappingProxyType({0: [0]}), lambda each: each[0]),
     "namespace": (lambda: types.SimpleNamespace(values=[0]), lambda each: each.values),
     "object": (Record, lambda each: each.values),
     "slots": (Slotted, lambda each: each.values),

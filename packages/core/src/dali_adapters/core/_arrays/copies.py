@@ -6,7 +6,7 @@ import dataclasses
 from collections import UserDict, UserList, deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from types import MemberDescriptorType
+from types import MappingProxyType, MemberDescriptorType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -85,6 +85,8 @@ def _rebuilder(kind: type) -> Callable[[Any, Callable[[Any], Any]], Any]:
         return lambda value, leaf: make(rebuilt(item, leaf) for item in value)
     if issubclass(kind, (dict, UserDict)):
         return lambda value, leaf: with_entries(value, _each(value.items(), leaf))
+    if kind is MappingProxyType:
+        return lambda value, leaf: MappingProxyType(rebuilt(dict(value), leaf))
     if issubclass(kind, (list, UserList, deque)):
         return lambda value, leaf: with_entries(value, _each(enumerate(value), leaf))
     if dataclasses.is_dataclass(kind):

@@ -25,6 +25,7 @@ from .._arrays.copies import (
 from .._arrays.host import is_array_type, to_numpy
 from .._arrays.structure import StructureError
 from .lazy import holds_shared_file, independent, shares_a_file, top_leaves
+from .table_copies import TableCopies, is_large_frame, table_bytes, table_content, table_kind
 
 # Larger arrays are taken for tables that all items refer to, and are never copied to find out.
 _LARGEST_BUFFER = 64 << 20
@@ -47,13 +48,14 @@ class StreamItems:
     def __init__(self) -> None:
         self._shared: tuple[object, dict[str, Any]] | None = None
         self._contents: list[object] | None = None
+        self._copies = _Copies()
 
     def keep(self, item: Any) -> Any:
         """A copy of all that may change in `item`."""
         if type(item) in IMMUTABLE:
             return item
         try:
-            kept = rebuilt(item, _copy_of_object)
+            kept = rebuilt(item, self._copies.of_object)
         except RecursionError:
             raise StructureError(ENDLESS) from None
         if kept is item:
@@ -87,6 +89,7 @@ class IndexedItems:
         self._calls = 0
         self._first: tuple[Any, list[object]] | None = None
         self._refills = False
+        self._copies = _Copies()
 
     def keep(self, item: Any) -> Any:
         """`item`, in a form that later look-ups do not change."""
@@ -96,10 +99,10 @@ class IndexedItems:
             self._refills = _glance(first) != before
         if self._calls == 1 and (glance := _glance(item)) is not None:
             with suppress(RecursionError):
-                kept, self._first = rebuilt(item, _copy_of_field), (item, glance)
+                kept, self._first = rebuilt(item, self._copies.of_field), (item, glance)
                 return kept
         if self._refills:
-            return rebuilt(item, _copy_of_field)
+            return rebuilt(item, self._copies.of_field)
         return rebuilt(item, _without_shared_file) if holds_shared_file(item) else item
 
 
@@ -107,53 +110,61 @@ def _without_shared_file(value: Any) -> Any:
     return independent(value) if shares_a_file(value) else value
 
 
-def _copy_of_field(value: Any) -> Any:
-    if isinstance(value, ImageFile.ImageFile) or getattr(value, "requires_grad", False):
-        return _without_shared_file(value)
-    return _copy_of_buffer(value)
+class _Copies:
+    """What to keep of each leaf of one source's items."""
 
+    def __init__(self) -> None:
+        self._of_table = TableCopies()
 
-def _copy_of_buffer(value: Any) -> Any:
-    if (twin := copy_of_array(value)) is not value:
-        return twin
-    if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
-        return copy.copy(value)
-    if isinstance(value, mmap.mmap) and not memoryview(value).readonly:
-        twin = mmap.mmap(-1, len(value))
-        twin[:] = value
-        twin.seek(value.tell())
-        return twin
-    return independent(value)
+    def of_field(self, value: Any) -> Any:
+        """For a data set, whose images are left to be decoded by the workers."""
+        if isinstance(value, ImageFile.ImageFile) or getattr(value, "requires_grad", False):
+            return _without_shared_file(value)
+        return self._of_buffer(value)
 
-
-def _copy_of_object(value: Any) -> Any:
-    """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
-    kind: type = type(value)
-    if kind is _GROUP:
-        return iter([rebuilt(member, _copy_of_object) for member in value])
-    if (twin := _copy_of_buffer(value)) is not value or isinstance(value, Image.Image):
-        return twin
-    if _is_service(kind):
+    def of_object(self, value: Any) -> Any:
+        """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
+        kind: type = type(value)
+        if kind is _GROUP:
+            return iter([rebuilt(member, self.of_object) for member in value])
+        if (twin := self._of_buffer(value)) is not value or isinstance(value, Image.Image):
+            return twin
+        if _is_service(kind):
+            return value
+        is_mutable = kind.__hash__ is None or is_array_type(kind)
+        if is_mutable and hasattr(kind, "__deepcopy__"):
+            return copy.deepcopy(value)
+        if isinstance(value, tuple) and any(map(_holds_buffer, value)):
+            twin = tuple.__new__(kind, rebuilt(tuple(value), self.of_object))
+            getattr(twin, "__dict__", {}).update(attributes_of(value))
+            return twin
+        if attributes_of(value) and (is_mutable or _holds_buffer(value)):
+            return with_attributes(value, lambda each: self._of_record(each, _NESTING))
         return value
-    is_mutable = kind.__hash__ is None or is_array_type(kind)
-    if is_mutable and hasattr(kind, "__deepcopy__"):
-        return copy.deepcopy(value)
-    if isinstance(value, tuple) and any(map(_holds_buffer, value)):
-        twin = tuple.__new__(kind, rebuilt(tuple(value), _copy_of_object))
-        getattr(twin, "__dict__", {}).update(attributes_of(value))
-        return twin
-    if attributes_of(value) and (is_mutable or _holds_buffer(value)):
-        return with_attributes(value, lambda each: _copy_of_record(each, _NESTING))
-    return value
 
+    def _of_record(self, value: Any, depth: int) -> Any:
+        def leaf(each: Any) -> Any:
+            if is_large_frame(each):
+                return each
+            if depth and not _is_buffer(each) and _holds_buffer(each, depth):
+                return with_attributes(each, lambda held: self._of_record(held, depth - 1))
+            return self._of_buffer(each)
 
-def _copy_of_record(value: Any, depth: int) -> Any:
-    def leaf(each: Any) -> Any:
-        if depth and not _is_buffer(each) and _holds_buffer(each, depth):
-            return with_attributes(each, lambda held: _copy_of_record(held, depth - 1))
-        return _copy_of_buffer(each)
+        return rebuilt(value, leaf)
 
-    return rebuilt(value, leaf)
+    def _of_buffer(self, value: Any) -> Any:
+        if (twin := copy_of_array(value)) is not value:
+            return twin
+        if table_kind(type(value)):
+            return self._of_table(value)
+        if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
+            return copy.copy(value)
+        if isinstance(value, mmap.mmap) and not memoryview(value).readonly:
+            twin = mmap.mmap(-1, len(value))
+            twin[:] = value
+            twin.seek(value.tell())
+            return twin
+        return independent(value)
 
 
 def _holds_buffer(value: Any, depth: int = _NESTING) -> bool:
@@ -175,6 +186,8 @@ def _is_service(kind: type) -> bool:
 
 def _is_buffer(value: object) -> bool:
     kind: type = type(value)
+    if table_kind(kind):
+        return not is_large_frame(value)
     return is_array_type(kind) or isinstance(value, _BUFFERS)
 
 
@@ -189,6 +202,10 @@ def _glance(item: Any) -> list[object] | None:
             )
         elif isinstance(leaf, io.BytesIO):
             seen.append(leaf.closed or leaf.getvalue())
+        elif table_kind(kind):
+            if table_bytes(leaf) > _LARGEST_BUFFER:
+                return None
+            seen.append(zlib.crc32(table_content(leaf) or b""))
         elif _is_buffer(leaf):
             try:
                 values = to_numpy(leaf) if is_array_type(kind) else np.asarray(leaf)
