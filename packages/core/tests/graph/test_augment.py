@@ -4,7 +4,7 @@ from functools import partial
 import numpy as np
 import pytest
 from nvidia.dali import fn
-from PIL import ImageEnhance
+from PIL import Image, ImageEnhance
 
 from dali_adapters.core import Loader, SampleError, vision
 
@@ -23,8 +23,9 @@ def test_normalising_after_other_operators_gives_what_decode_gives(picture, enco
     np.testing.assert_allclose(batch, expected, atol=2e-3 if options else 1e-6)
 
 
-def test_one_channel_stays_one_inside_a_graph_and_outside():
-    gray = np.array([[[0], [51], [255]]], np.uint8)
+@pytest.mark.parametrize("form", [np.atleast_3d, Image.fromarray])
+def test_one_channel_stays_one_inside_a_graph_and_outside(form):
+    gray = form(np.array([[0, 51, 255]], np.uint8))
     normalize = partial(vision.normalize, mean=0.2, std=0.4)
     for result in (normalize(gray), applied(normalize, [gray])[0]):
         assert result.shape == (1, 1, 3)
@@ -114,6 +115,33 @@ def test_each_channel_is_erased_with_its_own_value(layout):
     batch = applied(graph, [np.zeros((4, 4), np.uint8)] * 4)
     pixels = np.moveaxis(batch, layout.index("C") + 1, -1).reshape(-1, 3)
     assert np.unique(pixels, axis=0).tolist() == [[0, 0, 0], [1, 2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [("uint8", 300), ("uint8", (0, -1, 0)), ("uint8", 0.5), ("int16", np.nan), ("float16", 1e6)],
+)
+def test_a_fill_that_the_images_type_cannot_hold_is_refused(dtype, fill):
+    with pytest.raises(SampleError, match=f"(?s)^`graph` failed.*which images of {dtype} cannot"):
+        applied(partial(vision.erase, fill=fill), [np.ones((9, 9, 3), dtype)] * 2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [("uint8", 255), ("uint16", 300), ("float16", -0.5), ("float32", (-1, 0, 300))],
+)
+def test_a_fill_that_it_holds_arrives_as_it_is(dtype, fill):
+    def graph(image):
+        return vision.erase(image.gpu(), p=1, fill=fill)
+
+    batch = applied(graph, [np.ones((9, 9, 3), dtype)] * 2)
+    assert set(np.unique(batch).tolist()) == {1, *np.ravel(fill).tolist()}
+
+
+@pytest.mark.parametrize("step", [partial(vision.decode, size=8), vision.normalize, vision.erase])
+def test_a_whole_sample_in_place_of_its_image_is_named(step):
+    with pytest.raises(TypeError, match=r"given a dict; pass one of its fields \['image'\]"):
+        applied(step, [{"image": np.ones((9, 9, 3), np.uint8)}])
 
 
 @pytest.mark.parametrize(

@@ -295,6 +295,13 @@ def test_a_mask_is_pillows_nearest_neighbour(picture, encode, form, size, node):
     )
 
 
+@pytest.mark.parametrize(("dtype", "fill"), [("uint8", -1), ("int64", 2**70), ("float16", 1e6)])
+def test_a_fill_that_a_masks_type_cannot_hold_is_refused(dtype, fill):
+    view = vision.view(np.zeros((2, 4), np.uint8), 4, crop="fit")
+    with pytest.raises(ValueError, match=f"does not fit the mask's type, {dtype}"):
+        view.mask(np.zeros((2, 4), dtype), fill=fill)
+
+
 def test_a_bilevel_mask_is_zeros_and_ones(encode):
     mask = encode(Image.fromarray(np.eye(4, dtype=bool)), "PNG")
     assert vision.view(mask, 4, crop=None).mask(mask).tolist() == np.eye(4).tolist()

@@ -185,7 +185,8 @@ def normalize(
     """Normalise uint8 HWC pixels, after other operators. The arguments are as in `View.image`."""
     encoding = options.checked_encoding(mean, std, layout, dtype)
     if isinstance(image, IMAGE_TYPES):
-        channels = 1 if getattr(image, "shape", ())[2:] == (1,) else 3
+        is_gray = getattr(image, "shape", ())[2:] == (1,) or getattr(image, "mode", "") == "L"
+        channels = 1 if is_gray else 3
         return encoding.apply(pixels_of(image, upright=False)[..., :channels])
     _require_node("normalize", image)
     from ._dali.vision import augment
@@ -238,7 +239,7 @@ def erase(
         p: The share of the samples that gets a box.
         area: The range of the box's share of the image.
         ratio: The range of its height over its width, as in torchvision.
-        fill: Its value: one number, or one for each channel.
+        fill: Its value: one number, or one for each channel. The image's type must hold it.
     """
     share = options.checked_share("p", p)
     areas = options.checked_range("area", area, most=1)
@@ -266,8 +267,12 @@ def _require_node(name: str, value: object, otherwise: str = "") -> None:
     require_dali(f"vision.{name}")
     from ._dali.vision.view import is_node
 
-    if not is_node(value):
-        raise TypeError(
-            f"vision.{name} takes {otherwise}a field of images inside `graph` or a pipeline. It "
-            f"was given {value!r:.200}"
-        )
+    if is_node(value):
+        return
+    found = f"{value!r:.200}"
+    if isinstance(value, Mapping):
+        found = f"a {type(value).__name__}; pass one of its fields {list(value)}"
+    raise TypeError(
+        f"vision.{name} takes {otherwise}a field of images inside `graph` or a pipeline. It was "
+        f"given {found}"
+    )

@@ -36,3 +36,16 @@ class NumPyAdapter(Adapter):
 def is_numeric(dtype: np.dtype[Any]) -> bool:
     """Whether a tensor can hold `dtype`. Extension types such as bfloat16 count."""
     return dtype.kind in "biufc" or dtype.type.__module__.startswith("ml_dtypes")
+
+
+def held_as(value: complex, dtype: np.dtype[Any]) -> NDArray[Any] | None:
+    """`value` as `dtype`; None if that would change it. Floats may round, but not to 0 or inf."""
+    given = np.array(value)
+    if given.dtype.kind == "O" or (given.dtype.kind == "c" and dtype.kind != "c"):
+        return None
+    with np.errstate(all="ignore"):
+        held = given.astype(dtype)
+    if dtype.kind in "biu":
+        return held if held.item() == given.item() else None
+    fits = (held == 0) == (given == 0) and np.isfinite(held) == np.isfinite(given)
+    return held if fits else None

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments import integer
+from .._arrays.numpy import held_as
 from .._arrays.structure import StructureError, describe
 from .batch import Batch, Column, Padded, Ragged
 from .field import Indices
@@ -139,17 +140,8 @@ def _pad(name: str, rows: Column, pad: Pad, indices: Indices) -> Padded:
 
 
 def _fill(name: str, value: complex, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """`value` as `dtype`. A floating-point type may round it, but not to zero or infinity."""
-    given = np.array(value)
-    if given.dtype.kind != "O" and (given.dtype.kind != "c" or dtype.kind == "c"):
-        with np.errstate(all="ignore"):
-            fill = given.astype(dtype)
-        if dtype.kind in "biu":
-            fits = fill.item() == given.item()
-        else:
-            fits = fill != 0 and np.isfinite(fill) == np.isfinite(given)
-        if fits:
-            return fill
+    if (fill := held_as(value, dtype)) is not None:
+        return fill
     raise StructureError(
         f"{describe(name)} is {dtype}, which cannot hold the fill value {value}; choose another "
         "value, or convert the field in `read`"

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
+from .._arrays.numpy import held_as
 from .formats import file_bytes, is_file, opened
 from .geometry import BOX, MIRROR, PLACE, SIZE
 from .options import Framing
@@ -113,9 +114,7 @@ def moved_mask(framing: Framing, fill: float, crop: Crop, mask: object) -> NDArr
         picked = values.take(rows, -2).take(columns, -1)
     if framing.crop != "fit":
         return picked
-    with np.errstate(all="ignore"):
-        padding = np.array(fill).astype(values.dtype)
-    if values.dtype.kind != "f" and padding != fill:
+    if (padding := held_as(fill, values.dtype)) is None:
         raise ValueError(f"fill={fill!r} does not fit the mask's type, {values.dtype}")
     result = np.full((*values.shape[:-2], framing.height, framing.width), padding)
     result[..., top:bottom, left:right] = picked

@@ -1,11 +1,17 @@
 """Augmentations of finished images. None has a branch, so none depends on its batch."""
 
+from functools import partial
+
+import numpy as np
 from nvidia.dali import fn, types
 from nvidia.dali.data_node import DataNode
 
+from ..._arrays.numpy import held_as
+from ..._collate.batch import Column
 from ..._images.options import Encoding, Range
+from ..graph.host import Result
 from .operators import CROP_ATTEMPTS, encoded
-from .steps import on_cpu
+from .steps import computed, on_cpu
 
 _MOST_CHANNELS = 4
 
@@ -61,7 +67,27 @@ def erase(images: DataNode, p: float, area: Range, ratio: Range, fill: list[floa
 
     channels = shape[:1] * planar + shape[2:] * (1 - planar)
     corner, extent = on_all_axes(corner, channels * 0), on_all_axes(extent, channels)
-    return fn.erase(images, anchor=corner, shape=extent, axes=(0, 1, 2), fill_value=fill)
+    values = fill if all(value in range(256) for value in fill) else _held_by(images, fill)
+    return fn.erase(images, anchor=corner, shape=extent, axes=(0, 1, 2), fill_value=values)
+
+
+def _held_by(images: DataNode, fill: list[float]) -> DataNode:
+    """`fill`, once the images' type is known to hold it. DALI would wrap it round or cut it."""
+    zero = fn.cast_like(types.Constant(np.zeros(1, np.float32), device="cpu"), images)
+    return computed(partial(_checked_fill, fill), [zero], [Result()])[0]
+
+
+def _checked_fill(fill: list[float], zeros: Column) -> list[Column]:
+    dtype = zeros[0].dtype
+    for value in fill:
+        # The operator takes its values as float32.
+        is_exact = dtype.kind == "f" or float(np.float32(value)) == value
+        if not is_exact or held_as(value, dtype) is None:
+            raise ValueError(
+                f"vision.erase has fill={value:g}, which images of {dtype} cannot hold; give it in "
+                "their units, which for uint8 are levels of 0 to 255"
+            )
+    return [np.tile(np.array(fill, np.float32), (len(zeros), 1))]
 
 
 def _is_planar(images: DataNode, shape: DataNode) -> DataNode:

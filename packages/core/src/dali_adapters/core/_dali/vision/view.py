@@ -26,7 +26,8 @@ Move = Callable[..., Sequence[NDArray[Any]]]
 
 def is_node(value: object) -> bool:
     """Whether `value` belongs to a graph that is being defined, or to one in DALI's debug mode."""
-    return Pipeline.current() is not None and (isinstance(value, DataNode) or hasattr(value, "get"))
+    is_debugged = hasattr(value, "get") and not isinstance(value, Mapping)
+    return Pipeline.current() is not None and (isinstance(value, DataNode) or is_debugged)
 
 
 class GraphView:
