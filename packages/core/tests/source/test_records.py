@@ -204,6 +204,15 @@ def test_a_gap_in_numbered_shards_is_found_unless_the_pattern_leaves_it_out():
     assert len(tfrecords("train.tfrecord-0000[01]-*")) == 2
 
 
+def test_numbered_shards_may_each_end_in_a_hash_of_their_own():
+    for number in (0, 1, 2):
+        write(f"train-0000{number}-of-00003-{0xABC**5 + number:016x}.tfrecord", framed(EXAMPLE))
+    write(f"test-00001-of-00002-{0xABC**5:016x}.tfrecord", framed(EXAMPLE))
+    assert len(tfrecords("train-*.tfrecord")) == 3
+    with pytest.raises(FileNotFoundError, match=r"test-00000-of-00002-\*.tfrecord is missing"):
+        tfrecords("test-*")
+
+
 def test_ranks_resume_at_another_count_and_see_each_sample_once():
     source, seen = tar_shards(shards()), []
     options = {"batch_size": 3, "shuffle": Blocks(4, 6)}

@@ -21,6 +21,8 @@ Urls = Location | Iterable[Location]
 
 _MOST_SHARDS = 2_000_000
 _NUMBERED = re.compile(r"(.*-)(\d{1,7})(-of-(\d{1,7})(?:\D[^/]*)?)")
+# Hugging Face has put a hash of each shard's own content after its number.
+_HASH = re.compile(r"(-of-\d+-)[0-9a-f]{16}(?=\.[^/]*$)")
 
 
 def find_shards(urls: Urls, store: Store) -> list[File]:
@@ -94,6 +96,7 @@ def _matches(pattern: str, store: Store) -> list[File | str]:
 
 def _refuse_gaps(urls: set[str], pattern: str) -> None:
     """Names that end in ``-00003-of-00016`` show which shards a glob should have found."""
+    urls = {_HASH.sub(r"\1*", url) for url in urls}
     numbered = filter(None, map(_NUMBERED.fullmatch, urls))
     for start, digits, end, total in {(m[1], len(m[2]), m[3], int(m[4])) for m in numbered}:
         first = int(f"{start}{total:0{digits}}{end}" in urls)  # Some writers count from 1.
