@@ -205,6 +205,22 @@ def test_an_image_that_is_only_a_path_is_a_bad_sample_and_is_not_opened(folder):
         source[1]
 
 
+def test_an_image_inside_a_struct_is_its_bytes_too():
+    features = datasets.Features({"pair": {"left": datasets.Image(), "n": datasets.Value("int8")}})
+    rows = [{"pair": {"left": {"bytes": png(1), "path": None}, "n": 2}}, {"pair": None}]
+    datasets.Dataset.from_list(rows, features).to_parquet("a.parquet")
+    assert list(parquet("a.parquet")) == [{"pair": {"left": png(1), "n": 2}}, {"pair": None}]
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_tensor_column_keeps_its_shape_and_type(axes):
+    tensors = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4).transpose(axes)
+    column = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)
+    pq.write_table(pa.table({"x": column}), "a.parquet")
+    [batch] = Loader(parquet("a.parquet"), batch_size=2)
+    np.testing.assert_array_equal(batch["x"], tensors, strict=True)
+
+
 def test_parquet_rows_are_those_that_pyarrow_reads():
     count = 70_000  # More than are unpacked at once.
     table = pa.table(

@@ -12,6 +12,9 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..._errors import ShardError
 from ..._limits import limits
 from ..files.names import some
@@ -239,11 +242,17 @@ def _summary(metadata: Any) -> dict[str, Any]:
 
 
 def _unwrapper(kind: Any, column: str) -> Callable[[Any], Any]:
-    """What turns Hugging Face's ``{"bytes", "path"}``, alone or in lists, into the bytes."""
+    """What gives the bytes of Hugging Face's files, and a tensor's shape, at any depth."""
     import pyarrow as pa
 
     if pa.types.is_struct(kind) and {field.name for field in kind} == {"bytes", "path"}:
         return partial(_bytes_in, column)
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return partial(_tensor, kind)
+    if pa.types.is_struct(kind):
+        inside = {field.name: _unwrapper(field.type, column) for field in kind}
+        if set(inside.values()) - {_unchanged}:
+            return lambda cell: cell and {name: inside[name](cell[name]) for name in cell}
     is_list = isinstance(kind, (pa.ListType, pa.LargeListType, pa.FixedSizeListType))
     if is_list and (inner := _unwrapper(kind.value_type, column)) is not _unchanged:
         return lambda values: values and list(map(inner, values))
@@ -254,6 +263,14 @@ def _bytes_in(column: str, file: Mapping[str, Any] | None) -> bytes | None:
     if file and file["bytes"] is None:
         raise ValueError(f"its {column!r} holds no bytes, only the path {file['path']!r}")
     return file["bytes"] if file else None
+
+
+def _tensor(kind: Any, values: list[Any] | None) -> NDArray[Any] | None:
+    """pyarrow gives a flat list, in the order in which it is stored."""
+    if values is None:
+        return None
+    stored = np.array(values, kind.value_type.to_pandas_dtype()).reshape(kind.shape)
+    return stored.transpose(kind.permutation or range(stored.ndim))
 
 
 def _unchanged(value: Any) -> Any:
