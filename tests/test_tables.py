@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from dali_adapters.core import Loader, columns
+from dali_adapters.core import Loader, columns, subset
 
 LARGE = 2**53 + 1
 
@@ -130,6 +130,12 @@ def test_a_slice_of_an_arrow_table_reaches_a_worker_process_without_the_rest():
     pieces = (table.slice(row, 1) for row in range(2))
     [(rows, is_small)] = Loader(pieces, read=read, batch_size=2, processes=True, workers=1)
     assert (rows.tolist(), is_small.all()) == ([0, 1], True)
+
+
+@pytest.mark.parametrize("kind", [pa.array, lambda x: pa.chunked_array([x]), pd.Series, pl.Series])
+def test_a_column_picks_a_subset_by_index_or_as_a_mask(kind):
+    assert list(subset(range(3), kind([2, 0]))) == [2, 0]
+    assert list(subset(range(3), kind([True, False, True]))) == [0, 2]
 
 
 def in_lists(buffer):

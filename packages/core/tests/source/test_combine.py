@@ -345,6 +345,8 @@ TEN = range(10)
         (lambda: concat(), ValueError, "no sources"),
         (lambda: concat(TEN, iter(TEN)), TypeError, "source 1 .* is a stream"),
         (lambda: concat([columns(np.arange(3))] * 2), TypeError, r"concat\(\*sources\)"),
+        (lambda: concat([range(3), range(4)]), TypeError, r"concat\(\*sources\)"),
+        (lambda: concat([type("Dataset", (), {})()] * 2), TypeError, r"concat\(\*sources\)"),
         (lambda: concat("photos", TEN), TypeError, "image_folder"),
     ],
 )

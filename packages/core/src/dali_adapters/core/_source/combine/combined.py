@@ -195,11 +195,17 @@ class Combined(Composable):
 def concat(*sources: Any) -> Combined:
     """The items of `sources`, one after another. Our own sources can also be added with ``+``."""
     listed = sources[0] if len(sources) == 1 and isinstance(sources[0], (list, tuple)) else ()
-    if listed and isinstance(listed[0], BaseSource):
+    if listed and _is_data_set(listed[0]):
         raise TypeError("concat takes each source as an argument; write concat(*sources)")
     # A long sum would otherwise nest as deep as it has terms.
     parts = [inner for part in checked_parts(sources) for inner in _links(part)]
     return Combined(parts, Chain([part.length for part in parts]))
+
+
+def _is_data_set(value: object) -> bool:
+    """Whether `value` is far more likely a source than a sample, as in torch's ``ConcatDataset``."""
+    names = (base.__name__ for base in type(value).__mro__)
+    return isinstance(value, (BaseSource, range)) or any(n.endswith("Dataset") for n in names)
 
 
 def _links(part: Part) -> Sequence[Part]:

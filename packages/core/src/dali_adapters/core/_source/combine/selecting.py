@@ -12,6 +12,7 @@ import numpy as np
 
 from ..._arguments import integer
 from ..._arrays.host import is_array_type, to_numpy
+from ..._arrays.registry import adapter_for
 from ..contract import BaseSource
 from .combined import Combined
 from .maps import Indices, Interleave, Picks, RandomPicks
@@ -98,7 +99,10 @@ def _index_array(indices: Any, length: int) -> Indices:
     if isinstance(indices, (Set, Mapping)) or not isinstance(indices, Iterable):
         raise TypeError(f"indices must be a list or an array, not a {type(indices).__name__}")
     kind: type = type(indices)
-    array = to_numpy(indices) if is_array_type(kind) else np.array(list(indices))
+    if adapter_for(kind):
+        array = to_numpy(indices)
+    else:  # Arrow's arrays iterate as scalars of their own.
+        array = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
     if array.dtype == bool and array.shape == (length,):
         return np.flatnonzero(array)
     if array.size and (array.dtype.kind not in "iu" or array.ndim != 1):
