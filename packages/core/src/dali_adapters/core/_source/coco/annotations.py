@@ -49,6 +49,15 @@ def parse(content: bytes, *, masks: bool) -> Annotations:
         document = json.loads(content, object_hook=compact)
     except ValueError as error:
         raise AnnotationError(f"it is not JSON: {error}") from None
+    try:
+        return _annotations(document, masks)
+    except AnnotationError:
+        raise
+    except (OverflowError, TypeError, ValueError) as error:
+        raise AnnotationError(f"a value in it is not of the type that COCO has: {error}") from None
+
+
+def _annotations(document: object, masks: bool) -> Annotations:
     images = _entries(document, "images", ["id", "file_name"])
     categories = _entries(document, "categories", ["id", "name"])
     objects = _entries(document, "annotations", ["image_id", "category_id", "bbox"])
@@ -112,11 +121,17 @@ def _of_listed_images(
     """A part of a data set is often made by cutting down "images" alone."""
     kept = [entry for entry in objects if entry["image_id"] in images]
     if len(kept) < len(objects):
-        stray = next(entry for entry in objects if entry["image_id"] not in images)
+        strays = [entry for entry in objects if entry["image_id"] not in images]
+        spelled = {str(known): known for known in images}
+        if twin := next((each for each in strays if str(each["image_id"]) in spelled), None):
+            raise AnnotationError(
+                f"{_name(twin)} means the image that has the id {spelled[str(twin['image_id'])]!r} "
+                'in "images"; write all ids as numbers, or all as text'
+            )
         warnings.warn(
             f"{len(objects) - len(kept):,} of {len(objects):,} annotations are left out, as they "
-            f'have an image_id such as {stray["image_id"]!r} that "images" lacks',
-            stacklevel=4,
+            f'have an image_id such as {strays[0]["image_id"]!r} that "images" lacks',
+            stacklevel=5,
         )
     return kept
 

@@ -43,8 +43,10 @@ def draw_masks(segmentations: Sequence[Any], width: int, height: int) -> NDArray
 
 def _polygons(given: Sequence[Any], side: int) -> list[list[float]]:
     """Those with an area. pycocotools walks along each edge, and crashes on one without end."""
+    # One polygon as a list of its corners would read as several that draw nothing.
+    is_corners = len(given) > 2 and all(_is_flat(each) and len(each) == 2 for each in given)
     for polygon in given:
-        if not isinstance(polygon, list) or len(polygon) % 2 or np.ndim(polygon) != 1:
+        if is_corners or not _is_flat(polygon):
             raise ValueError(
                 f"a segmentation must be polygons as [[x, y, x, y, ...], ...], not {given!r:.80}"
             )
@@ -53,7 +55,15 @@ def _polygons(given: Sequence[Any], side: int) -> list[list[float]]:
     return [polygon for polygon in given if len(polygon) >= _TRIANGLE]
 
 
+def _is_flat(polygon: object) -> bool:
+    if not isinstance(polygon, list) or len(polygon) % 2:
+        return False
+    return all(isinstance(number, (int, float)) for number in polygon)
+
+
 def _check_runs(given: dict[str, Any], width: int, height: int) -> None:
+    if not given.keys() >= {"size", "counts"}:
+        raise ValueError(f'a mask of runs needs "size" and "counts", but has {list(given)}')
     if given["size"] != [height, width]:
         raise ValueError(
             f"a mask has the height and width {given['size']}, but the image has {[height, width]}"
