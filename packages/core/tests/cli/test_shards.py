@@ -36,6 +36,16 @@ def test_check_names_a_bad_record_by_shard_and_key(run, paths, tmp_path):
     assert [bad["path"] for bad in report["bad"]] == [f"{tmp_path}/s1.tar#k4"]
 
 
+def test_the_photo_is_taken_for_the_image_and_not_its_annotations(run, picture, encode):
+    with tarfile.open("masks.tar", "w") as archive:
+        for ending in ("depth.png", "png", "webp"):
+            data = b"no image" if ending == "webp" else encode(picture(), "PNG")
+            member = tarfile.TarInfo(f"a.{ending}")
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))
+    assert [run(f"check masks.tar {flag}")[0] for flag in ("", "--image png")] == [1, 0]
+
+
 def test_check_reports_a_cut_shard(run, tmp_path):
     (tmp_path / "s1.tar").write_bytes((tmp_path / "s1.tar").read_bytes()[:2000])
     code, _, err = run("check s*.tar")
@@ -54,7 +64,7 @@ def test_preview_and_bench_take_shards(run):
 
 @pytest.mark.filterwarnings("error")
 def test_index_fills_a_cache_and_writes_a_file_for_other_machines(run, tmp_path):
-    code, out, _ = run("index s{0..1}.tar --cache here -o all.index")
+    code, out, _ = run("index s{0..1}.tar --cache here --cache-limit 1.5GB -o all.index")
     assert (code, out) == (0, "Indexed 6 samples in 2 shards\nSaved the index to all.index\n")
     assert len(list(tmp_path.glob("here/indexes/*"))) == 2
     assert tar_shards("s*.tar", cache="there", index="all.index")[5]["key"] == "k5"
@@ -66,6 +76,7 @@ def test_index_fills_a_cache_and_writes_a_file_for_other_machines(run, tmp_path)
         ("index s*", "pass --format tar|"),
         ("check s0.tar --root x", "--root does not apply to shards"),
         ("check . --cache x", "--cache does not apply to a folder"),
+        ("check .", "holds no images, but shards such as s0.tar"),
         ("check s0.tar --index s1.tar", "is not an index"),
     ],
 )

@@ -14,13 +14,6 @@ from .._source.store.urls import is_url
 from .shards import FIELD_OPTIONS, SHARD_OPTIONS, URL_OPTIONS, RecordImages, format_of, open_shards
 
 
-def positive(text: str) -> int:
-    """The type of an argument that counts something."""
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
-    return int(text)
-
-
 def _column(text: str) -> int | str:
     return int(text) if text.removeprefix("-").isdecimal() else text
 
@@ -82,13 +75,25 @@ def open_source(arguments: argparse.Namespace) -> Images:
         records = open_shards(arguments)
         return RecordImages(records, arguments.image, arguments.label, arguments.classes)
     if is_folder:
-        return image_folder(path, **_given(arguments, _FOLDER_OPTIONS, "a folder"))
+        return _open_folder(Path(path), _given(arguments, _FOLDER_OPTIONS, "a folder"))
     if not is_url(path) and not Path(path).exists():
         raise FileNotFoundError(
             f"there is no folder or file {escaped(arguments.paths[0])}; check the path, or "
             "for a pattern of shards, pass --format"
         )
     return file_list(path, **_given(arguments, _LIST_OPTIONS | URL_OPTIONS, "a list"))
+
+
+def _open_folder(folder: Path, options: dict[str, Any]) -> Files:
+    try:
+        return image_folder(folder, **options)
+    except FileNotFoundError:
+        if shard := next((each for each in sorted(folder.iterdir()) if format_of(each.name)), None):
+            raise FileNotFoundError(
+                f"{escaped(folder)} holds no images, but shards such as {escaped(shard.name)}; "
+                "name those, or give a pattern for them"
+            ) from None
+        raise
 
 
 def _given(arguments: argparse.Namespace, ours: Collection[str], kind: str) -> dict[str, Any]:

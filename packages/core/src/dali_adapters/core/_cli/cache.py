@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,10 +14,10 @@ from .._source.cache.source import Cached, cached
 from .._source.cache.store import Store, files_in
 from .._source.cache.summary import in_bytes
 from .._source.files.labelled import Files
-from .arguments import add_source_arguments, open_source, positive
+from .arguments import add_source_arguments, open_source
+from .numbers import byte_count, positive
 
 _CHUNK = 16
-_UNITS = " KMGT"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = fill.add_argument
     add("--short-side", type=positive, metavar="PIXELS", help="shrink each image to this")
     add("--quality", type=positive, metavar="N", help="keep JPEGs of this quality, and not pixels")
-    add("--limit", type=_size, metavar="SIZE", help="such as 200GB (default: half the free space)")
+    add(
+        "--limit",
+        type=byte_count,
+        metavar="SIZE",
+        help="such as 200GB (default: half the free space)",
+    )
     add("--workers", type=positive, metavar="N", help="threads to decode on")
 
 
@@ -115,9 +119,3 @@ def _existing(folder: Path) -> Path:
     if not (folder := folder.expanduser()).is_dir():
         raise FileNotFoundError(f"there is no folder {folder}; check the path")
     return folder
-
-
-def _size(text: str) -> int:
-    if not (match := re.fullmatch(r"(\d+(?:\.\d+)?) ?([KMGT]?)B?", text.upper())):
-        raise argparse.ArgumentTypeError(f"must be bytes, or such as 500MB or 1.5TB, not {text!r}")
-    return int(float(match[1]) * 1000 ** _UNITS.index(match[2] or " "))

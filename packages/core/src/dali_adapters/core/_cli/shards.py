@@ -18,6 +18,7 @@ from .._source.records.source import Records
 from .._source.records.tar import tar_shards
 from .._source.records.tfrecord import tfrecords
 from .._source.store.urls import shown
+from .numbers import byte_count
 
 _OPEN: dict[str, Callable[..., Records]] = {
     "tar": tar_shards,
@@ -49,7 +50,7 @@ URL_OPTIONS: dict[str, dict[str, Any]] = {
 SHARD_OPTIONS: dict[str, dict[str, Any]] = {
     "format": {"choices": list(_OPEN), "help": "where the names do not show it"},
     "cache": {"metavar": "FOLDER", "help": "for indexes and unpacked shards"},
-    "cache_limit": {"type": int, "metavar": "BYTES", "help": "the most of unpacked shards"},
+    "cache_limit": {"type": byte_count, "metavar": "SIZE", "help": "for unpacked shards: 200GB"},
     "index": {"metavar": "FILE", "help": "what `dali-adapters index --output` wrote"},
 }
 FIELD_OPTIONS: dict[str, dict[str, Any]] = {
@@ -92,7 +93,9 @@ class RecordImages(Composable):
 
     def item(self, index: int) -> dict[str, Any]:
         record = self._records[index]
-        usual = [*_IMAGE_FIELDS, *(n for n in record if f".{n}".endswith(IMAGE_EXTENSIONS))]
+        files = (name for name in record if f".{name}".endswith(IMAGE_EXTENSIONS))
+        # Beside a photo, a PNG or a name such as "depth.png" is likely its annotation.
+        usual = [*_IMAGE_FIELDS, *sorted(files, key=lambda name: ("." in name, name == "png"))]
         image = _single(_field(record, self._image, usual, "--image"))
         if not isinstance(image, bytes):
             raise ValueError(f"it has no image among {some(list(record), 12)}; pass --image")
