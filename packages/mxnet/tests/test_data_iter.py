@@ -107,6 +107,15 @@ def test_after_gets_what_it_would_get_from_the_loader(options):
     assert real_labels(batch) == [0, 2, 4]
 
 
+def test_after_gets_its_generator_too():
+    def after(batch, rng):
+        return batch["x"], batch["label"] + int(rng.integers(1000))
+
+    [(_, labels)] = Loader(SAMPLES[:3], batch_size=4, after=after)
+    [batch] = Loader(SAMPLES[:3], batch_size=4, after=after).data_iter()
+    assert real_labels(batch) == labels.asnumpy().tolist()
+
+
 class Pair(NamedTuple):
     pixels: list
     answer: int

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dali_adapters.core import BatchInfo
-from dali_adapters.core.adapter import BaseLoader, Structure, describe, get_adapter
+from dali_adapters.core.adapter import BaseLoader, Structure, describe, get_adapter, rng_caller
 
 from ._import import mx
 
@@ -110,11 +110,14 @@ class DataIter(mx.io.DataIter):  # type: ignore[misc]
         return array if self._dtype is None else _cast(field, array, self._dtype)
 
 
-def _after(loader: BaseLoader, step: tuple[Any, BatchInfo]) -> tuple[Any, BatchInfo]:
+def _after(
+    loader: BaseLoader, step: tuple[Any, BatchInfo], rng: np.random.Generator
+) -> tuple[Any, BatchInfo]:
     """Call the user's `after` with what it expects, and keep the info whatever it returns."""
     if loader.after is None:
         return step
-    result = loader.after(step if loader.with_info else step[0])
+    value, with_rng = step if loader.with_info else step[0], rng_caller(loader.after)
+    result = with_rng(value, rng) if with_rng else loader.after(value)
     if type(result) is tuple and len(result) == 2 and isinstance(result[1], BatchInfo):
         return result
     return result, step[1]
