@@ -55,3 +55,16 @@ def test_loaders_of_combinations_blocks_and_buckets_go_on_from_mid_epoch():
         loader = pickle.loads(pickled)
         assert loader.state_dict()["position"] > 0
         assert epoch_of(loader) + epoch_of(loader) == following
+
+
+@pytest.mark.filterwarnings("ignore:__array__ implementation")  # In pycocotools.
+@pytest.mark.parametrize(
+    "name", ["tar_shards", "tfrecords", "recordio", "coco", "cached", "cached samples"]
+)
+def test_a_source_of_files_gives_its_samples_with_no_cache_left(name, tmp_path, monkeypatch):
+    maker = runpy.run_path(HERE / "make_source_pickles.py")
+    files, pickles = pickle.loads((HERE / "sources-0.2.0.pkl").read_bytes())
+    monkeypatch.chdir(tmp_path)
+    maker["write_files"](files)
+    pickled, samples = pickles[name]
+    assert maker["plain"](pickle.loads(pickled)) == samples
