@@ -4,6 +4,7 @@ import datetime
 import decimal
 import types
 
+import datasets
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -25,7 +26,9 @@ def cells(table):
     return [row["x"] for row in columns(table)]
 
 
-@pytest.mark.parametrize("kind", [pa.table, pa.record_batch, pd.DataFrame])
+@pytest.mark.parametrize(
+    "kind", [pa.table, pa.record_batch, pd.DataFrame, lambda x: datasets.Dataset.from_dict(x).data]
+)
 def test_a_table_is_no_source_but_its_columns_give_rows(kind):
     table = kind({"x": [1, 2], "name": ["a", "b"]})
     with pytest.raises(TypeError, match=r"columns\(source\)"):
@@ -104,6 +107,11 @@ def test_a_frame_as_one_field_is_a_matrix_unless_a_value_would_change():
 def test_two_columns_of_one_name_are_refused(table):
     with pytest.raises(ValueError, match="2 columns named 'a'"):
         columns(table)
+
+
+def test_two_columns_whose_names_only_print_alike_are_both_kept():
+    batch = whole(pd.DataFrame([[1, 2]], columns=[0, "0"]))
+    assert (batch[0].tolist(), batch["0"].tolist()) == ([1], [2])
 
 
 @pytest.mark.parametrize("kind", [dict, pd.DataFrame])

@@ -212,7 +212,7 @@ def test_an_image_inside_a_struct_is_its_bytes_too():
     assert list(parquet("a.parquet")) == [{"pair": {"left": png(1), "n": 2}}, {"pair": None}]
 
 
-@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 2, 3, 1)])
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 2, 1)])
 def test_a_tensor_column_keeps_its_shape_and_type(axes):
     tensors = np.arange(48, dtype=np.float32).reshape(2, 2, 3, 4).transpose(axes)
     column = pa.FixedShapeTensorArray.from_numpy_ndarray(tensors)

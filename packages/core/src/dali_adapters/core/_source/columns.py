@@ -24,15 +24,16 @@ class Columns(Composable):
         tree = map_fields(by_position, split_table(tree))
         self._structure = Structure(tree)
         self._columns = list(map(_on_host, self._structure.leaves(tree)))
-        lengths = dict(zip(self._structure.names, map(known_length, self._columns), strict=True))
-        for (name, length), column in zip(lengths.items(), self._columns, strict=True):
+        names, lengths = self._structure.names, list(map(known_length, self._columns))
+        for name, length, column in zip(names, lengths, self._columns, strict=True):
             if length is None or isinstance(column, (str, bytes)):
                 raise TypeError(
                     f"{describe(name)} is a {type(column).__name__} without rows; columns() takes "
                     "arrays and lists with one row for each sample"
                 )
-        if len(set(lengths.values())) != 1:
-            raise ValueError(f"columns() needs columns of one length, but they have {lengths}")
+        if len(set(lengths)) != 1:
+            found = dict(zip(names, lengths, strict=True))
+            raise ValueError(f"columns() needs columns of one length, but they have {found}")
 
     def __len__(self) -> int:
         return len(self._columns[0])

@@ -20,7 +20,7 @@ _SLACK = 4096  # Bytes that are not worth a copy.
 
 def is_table(value: object) -> bool:
     """Whether `value` is a table whose indices give columns, or labels, and not rows."""
-    return hasattr(value, "iloc") or _is_arrow(value, "Table", "RecordBatch")
+    return hasattr(value, "iloc") or _is_arrow(_unwrapped(value), "Table", "RecordBatch")
 
 
 def split_table(value: Any) -> Any:
@@ -30,6 +30,7 @@ def split_table(value: Any) -> Any:
 
 def by_position(name: str, column: Any) -> Any:
     """One of these libraries' columns or tables as what NumPy's indices work on, or dicts of it."""
+    column = _unwrapped(column)
     if type(column).__module__.startswith("polars.") and hasattr(column, "get_columns"):
         column = column.to_arrow()
     if hasattr(column, "iloc"):
@@ -46,6 +47,11 @@ def compacted(value: Any) -> Any:
             if value.get_total_buffer_size() > 2 * value.nbytes + _SLACK:
                 return value.take(np.arange(len(value)))
     return value
+
+
+def _unwrapped(value: Any) -> Any:
+    """The Arrow table inside the `data` of a Hugging Face data set; anything else as it is."""
+    return value.table if type(value).__module__ == "datasets.table" else value
 
 
 def _by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -203,7 +203,7 @@ def concat(*sources: Any) -> Combined:
 
 
 def _is_data_set(value: object) -> bool:
-    """Whether `value` is far more likely a source than a sample, as in torch's ``ConcatDataset``."""
+    """Whether `value` is a source and no sample. torch's ``ConcatDataset`` takes a list."""
     names = (base.__name__ for base in type(value).__mro__)
     return isinstance(value, (BaseSource, range)) or any(n.endswith("Dataset") for n in names)
 
