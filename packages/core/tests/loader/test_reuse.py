@@ -155,6 +155,35 @@ def test_so_is_one_that_refills_a_list_in_such_an_object():
         list(Loader(refill, read=lambda item: item.words[0], batch_size=4))
 
 
+def test_such_an_object_beside_other_fields_warns_once():
+    def refill():
+        item = type("Row", (), {})()
+        for item.number in range(4):
+            yield {"row": item}, 0
+
+    with pytest.warns(UserWarning, match="holds the same Row as the item before") as caught:
+        list(Loader(refill, batch_size=4))
+    assert len(caught) == 1
+
+
+class Lazy:
+    def __init__(self):
+        self.name, self.text = "a/b", None
+
+    def __str__(self):
+        self.text = self.cached = self.text or self.name[:]
+        return self.text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("make", [lambda: Path("a", "b"), Lazy])
+@pytest.mark.parametrize("wrap", [itself, lambda each: [each]])
+def test_an_object_may_come_again_after_read_has_filled_its_caches(make, wrap):
+    items = itertools.repeat(wrap(make()), 12)
+    loader = Loader(items, read=lambda item: str(np.ravel(item)[0]), batch_size=1, workers=0)
+    assert list(loader) == [["a/b"]] * 12
+
+
 def test_a_stream_of_groups_gives_each_its_members():
     groups = itertools.groupby(range(6), lambda number: number // 2)
     [batch] = Loader(groups, read=lambda item: list(item[1]), batch_size=4)

@@ -6,10 +6,13 @@ import ctypes
 import io
 import itertools
 import mmap
+import os
+import warnings
 import zlib
 from contextlib import suppress
+from functools import lru_cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -41,41 +44,66 @@ _NESTING = 3
 # A group of `itertools.groupby`, which is empty once the stream has gone on to the next.
 _GROUP = type(next(itertools.groupby([0]))[1])
 
+_LOST = (
+    "the same {} as the item before, with other values, so that one is lost; yield a new object "
+    "each time, or make its class a dataclass"
+)
+
 
 class StreamItems:
     """Copies each item of one pass, as a stream may refill any of its buffers for the next."""
 
     def __init__(self) -> None:
-        self._shared: tuple[object, dict[str, Any]] | None = None
-        self._contents: list[object] | None = None
         self._copies = _Copies()
+        self._sightings: dict[int, _Sighting] = {}
+        self._earlier: dict[int, _Sighting] = {}
+        self._has_warned = False
 
     def keep(self, item: Any) -> Any:
         """A copy of all that may change in `item`."""
         if type(item) in IMMUTABLE:
             return item
+        self._earlier, self._sightings = self._sightings, {}
         try:
-            kept = rebuilt(item, self._copies.of_object)
+            return rebuilt(item, partial(self._leaf, item))
         except RecursionError:
             raise StructureError(ENDLESS) from None
-        if kept is item:
-            self._refuse_if_refilled(item)
+
+    def _leaf(self, item: object, value: object) -> object:
+        kept = self._copies.of_object(value)
+        kind: type = type(value)
+        if kept is not value or isinstance(value, os.PathLike):
+            return kept
+        if value is item:
+            if self._is_refilled(value, look_inside=True):
+                raise StructureError(f"it is {_LOST.format(kind.__name__)}")
+        # Beside other fields it may as well be something that they share, which keeps a count.
+        elif not self._has_warned and _is_record(kind) and self._is_refilled(value):
+            self._has_warned = True
+            warnings.warn(
+                f"an item of the stream holds {_LOST.format(kind.__name__)}", stacklevel=1
+            )
         return kept
 
-    def _refuse_if_refilled(self, item: object) -> None:
-        before, now = self._shared, attributes_of(item)
-        self._shared = item, now
-        if not before or before[0] is not item:
-            self._contents = None
-            return
+    def _is_refilled(self, value: object, *, look_inside: bool = False) -> bool:
+        # What was absent or None may have been computed on demand since, by `read`.
+        now = {name: held for name, held in attributes_of(value).items() if held is not None}
+        before = self._earlier.get(id(value))
         # Only an object that comes twice is looked into, as a new one may refer to large tables.
-        earlier, self._contents = self._contents, _glance(now)
-        is_edited = earlier is not None and earlier != self._contents
-        if is_edited or any(now[name] is not before[1].get(name) for name in now):
-            raise StructureError(
-                f"it is the same {type(item).__name__} as the item before, with other values, so "
-                "that one is lost; yield a new object each time, or make its class a dataclass"
-            )
+        contents = {name: _glance(now[name]) for name in now} if before and look_inside else {}
+        self._sightings[id(value)] = _Sighting(value, now, contents)
+        return before is not None and (
+            any(now.get(name) is not held for name, held in before.attributes.items())
+            or any(contents.get(name) != held for name, held in before.contents.items())
+        )
+
+
+class _Sighting(NamedTuple):
+    """An object that was not copied, as it was when a stream gave it."""
+
+    value: object
+    attributes: dict[str, Any]
+    contents: dict[str, object]
 
 
 class IndexedItems:
@@ -172,10 +200,15 @@ def _holds_buffer(value: Any, depth: int = _NESTING) -> bool:
     if _is_buffer(value):
         return True
     kind: type = type(value)
-    if not depth or kind in IMMUTABLE or hasattr(kind, "__getitem__") or _is_service(kind):
+    if not depth or not _is_record(kind):
         return False
     held = top_leaves(tuple(attributes_of(value).values()))
     return any(_holds_buffer(each, depth - 1) for each in held)
+
+
+@lru_cache(maxsize=256)
+def _is_record(kind: type) -> bool:
+    return not (kind in IMMUTABLE or hasattr(kind, "__getitem__") or _is_service(kind))
 
 
 def _is_service(kind: type) -> bool:
