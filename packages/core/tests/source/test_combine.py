@@ -12,6 +12,7 @@ from dali_adapters.core import (
     Blocks,
     Loader,
     SampleError,
+    buckets,
     columns,
     concat,
     image_folder,
@@ -313,6 +314,14 @@ def test_holds_come_back_in_the_order_of_their_indices():
 def test_splitting_a_mix_warns():
     with pytest.warns(UserWarning, match="split each source first"):
         split(mix([range(9)], [1])[:8], [0.5, 0.5])
+
+
+def test_so_do_a_subset_and_buckets_that_were_chosen_for_the_samples_of_one_epoch():
+    mixed = concat(mix([range(3)], [1]), range(1))
+    with pytest.warns(UserWarning, match="pick from each source first"):
+        subset(mixed, [sample > 0 for sample in mixed])
+    with pytest.warns(UserWarning, match="can exceed max_tokens"):
+        Loader(mixed, batches=buckets(list(mixed), max_tokens=4))
 
 
 TEN = range(10)

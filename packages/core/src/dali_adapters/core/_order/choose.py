@@ -176,6 +176,13 @@ def _check_batches(source: Indexed | Stream, settings: OrderSettings) -> None:
             f"buckets() was given {batches.sample_count} lengths, but the source has "
             f"{source.length()} samples; give one for each, in the source's order"
         )
+    if isinstance(batches, Buckets) and source.varies:
+        warnings.warn(
+            "a mix has other samples at an index in each epoch, so the lengths that buckets() was "
+            "given will not be theirs, and batches can exceed max_tokens; join the sources with "
+            "concat, and weigh them by repeating one or taking a subset",
+            stacklevel=2,
+        )
 
 
 def _warn_of_thrashing(source: Indexed | Stream, settings: OrderSettings) -> None:

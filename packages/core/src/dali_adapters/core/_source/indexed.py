@@ -49,6 +49,11 @@ class Indexed:
         return bool(self._epochs)
 
     @property
+    def varies(self) -> bool:
+        """Whether it has other items at an index in each epoch, as a mix does."""
+        return any(self.at_epoch(epoch) is not self.given for epoch in (0, 1))
+
+    @property
     def readers(self) -> int:
         """How many reads it wants in flight, or 0."""
         return 0 if self._ours is None else self._ours.readers

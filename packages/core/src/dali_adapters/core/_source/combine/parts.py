@@ -26,7 +26,7 @@ class Part:
         self.given = given
         self.indexed = Indexed(given)
         self.length = len(given)
-        self.varies = any(self.indexed.at_epoch(epoch) is not given for epoch in (0, 1))
+        self.varies = self.indexed.varies
         """Whether its items depend on the epoch."""
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:

@@ -35,6 +35,12 @@ def subset(source: Any, indices: Iterable[int]) -> Combined:
             raise IndexError(
                 f"index {index} is out of range; the source has indices 0 to {part.length - 1}"
             )
+    if part.varies and not isinstance(picks, range):
+        warnings.warn(
+            "a mix has other samples at an index in each epoch, so these indices will not keep to "
+            "the samples that they were chosen for; pick from each source first, and then mix",
+            stacklevel=2,
+        )
     return Combined([part], Picks(picks if isinstance(picks, range) else picks.astype(np.int64)))
 
 
