@@ -38,6 +38,23 @@ def test_a_ragged_field_is_ragged_though_its_first_samples_agree(with_info):
     assert [n for field in fields for n in field.row_lengths().numpy()] == LENGTHS
 
 
+def test_it_stays_so_wherever_after_moves_it_unless_that_makes_it_dense():
+    def after(batch):
+        return batch["y"], tf.stack([row[:1] for row in batch["y"]])
+
+    rows = [{"y": sample["y"]} for sample in SAMPLES]
+    dataset = Loader(rows, batch_size=8, ragged=["y"], after=after).dataset()
+    assert isinstance(dataset.element_spec[1], tf.TensorSpec)
+    assert [n for field, _ in dataset for n in field.row_lengths().numpy()] == LENGTHS
+
+
+def test_a_nested_field_is_padded_as_its_own_name_says():
+    rows = [{"y": sample["x"], "inner": {"y": sample["y"]}} for sample in SAMPLES]
+    dataset = Loader(rows, batch_size=90, pad={"y": (None, None), "inner.y": None}).dataset()
+    [batch] = dataset
+    assert (batch["y"].values.shape, batch["inner"]["y"].values.shape) == ((90, 9, 9, 2), (90, 9))
+
+
 def test_each_pass_over_a_mix_is_its_next_epoch():
     source = mix([range(20), range(20, 23)], [2, 1], length=9)
     dataset = Loader(source, batch_size=9).dataset()

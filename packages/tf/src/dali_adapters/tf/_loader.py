@@ -112,16 +112,22 @@ class Loader(BaseLoader):
         is_fixed = is_full and all(form.rows == size for form in forms)
         rows = size // parts if size and is_fixed and size % parts == 0 else None
         field = name.partition(".")[2] if self.with_info and name.startswith("0") else name
-        if not self.after and field in (self.ragged or ()):
+        # `after` may move a ragged field, or make it dense.
+        is_listed = self.ragged and all(form.is_list for form in forms)
+        if is_listed if self.after else field in (self.ragged or ()):
             return infer_spec(forms, rows=rows, prefer_ragged=True, lengths_vary=True)
-        for field, pad in pads(self.pad).items():
-            if None in pad.axes and f".{name}".endswith(f".{field}.values" if field else ".values"):
-                spec = infer_spec(forms, rows=rows, prefer_ragged=False)
-                return tf.TensorSpec(
-                    [rows, *pad.axes, *spec.shape[1 + len(pad.axes) :]], spec.dtype
-                )
+        if None in (axes := self._padded_axes(name)):
+            spec = infer_spec(forms, rows=rows, prefer_ragged=False)
+            return tf.TensorSpec([rows, *axes, *spec.shape[1 + len(axes) :]], spec.dtype)
         # What the user's own functions make dense in every batch is meant to be dense.
         return infer_spec(forms, rows=rows, prefer_ragged=not (self.collate or self.after))
+
+    def _padded_axes(self, name: str) -> tuple[int | None, ...]:
+        """Those of the longest name in `pad` that `name` ends in, as `after` may nest a field."""
+        for field, pad in sorted(pads(self.pad).items(), key=lambda entry: -len(entry[0])):
+            if f".{name}".endswith(f".{field}.values" if field else ".values"):
+                return pad.axes
+        return ()
 
     def _length(self) -> int | None:
         try:

@@ -27,8 +27,7 @@ class Elements:
     def __init__(self, examples: Sequence[Any], choose: ChooseSpec, remedy: str) -> None:
         self._structure = Structure(examples[0])
         self.names = self._structure.names
-        fields = zip(*map(self._values, examples), strict=True)
-        self._forms = [list(map(form_of, field)) for field in fields]
+        self._forms = list(zip(*map(self._forms_in, examples), strict=True))
         self._specs = list(map(choose, self.names, self._forms))
         self._remedy = remedy
 
@@ -52,6 +51,14 @@ class Elements:
             lambda *fields: _plain(self._structure.build(map(unpack, fields)))
         )
         return dataset.map(build).with_options(dataset_options())
+
+    def _forms_in(self, batch: Any) -> list[Form]:
+        return [
+            form_of(values)._replace(is_list=isinstance(field, list))
+            for values, field in zip(
+                self._values(batch), self._structure.leaves(batch), strict=True
+            )
+        ]
 
     def _values(self, batch: Any) -> list[Values]:
         fields = []

@@ -24,6 +24,9 @@ class Form(NamedTuple):
     shapes: set[tuple[int, ...]]
     """Those of its rows."""
 
+    is_list: bool = False
+    """Whether it was a list, even if its rows had one shape."""
+
 
 def values_of(field: Any) -> Values:
     """A field on the host. Shares the memory of a CPU tensor."""
