@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from dali_adapters.core import Loader, vision
 from dali_adapters.core._cli import check
 from dali_adapters.core._cli.main import main
 from dali_adapters.core._limits import limits
@@ -74,6 +75,18 @@ def test_check_names_every_bad_file_and_its_cause(run, photos):
     for entry, cause in zip(report["bad"], causes, strict=True):
         assert cause in entry["error"]
     assert f"{photos / 'red/a-empty.jpg'}: the file is empty" in run("check", photos)[1]
+
+
+def test_check_may_call_bad_what_a_loader_delivers_from_an_undamaged_crop(
+    run, tmp_path, picture, encode
+):
+    sound = encode(picture(0, (64, 640)), quality=95)
+    at = len(sound) * 9 // 10
+    damaged = sound[:at] + b"\xff" * 511 + b"\xc7" + sound[at + 512 :]
+    (tmp_path / "a.jpg").write_bytes(damaged)
+    assert run("check", tmp_path)[0] == 1
+    [crops] = Loader([sound, damaged], graph=lambda x: vision.decode(x, 32), batch_size=2)
+    assert np.array_equal(*crops)
 
 
 def test_check_reports_every_file_even_if_all_are_bad(run, tmp_path):
