@@ -88,7 +88,8 @@ class StreamItems:
     def _is_refilled(self, value: object, *, look_inside: bool = False) -> bool:
         # What was absent or None may have been computed on demand since, by `read`.
         now = {name: held for name, held in attributes_of(value).items() if held is not None}
-        before = self._earlier.get(id(value))
+        if (before := self._earlier.get(id(value))) is None and not now:
+            return False
         # Only an object that comes twice is looked into, as a new one may refer to large tables.
         contents = {name: _glance(now[name]) for name in now} if before and look_inside else {}
         self._sightings[id(value)] = _Sighting(value, now, contents)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from braceexpand import braceexpand
 
+from ..._errors import escaped
 from ..store.parallel import in_parallel
 from ..store.remote import REQUESTS
 from ..store.store import File, Store, located
@@ -104,6 +105,6 @@ def _refuse_gaps(urls: set[str], pattern: str) -> None:
             url = f"{start}{number:0{digits}}{end}"
             if url not in urls and fnmatchcase(Path(url).name, Path(pattern).name):
                 raise FileNotFoundError(
-                    f"the shard {shown(url)} is missing, of the {total:,} that the names speak "
-                    "of; restore it, or list the others if you mean to go without it"
+                    f"the shard {escaped(shown(url))} is missing, of the {total:,} that the names "
+                    "speak of; restore it, or list the others if you mean to go without it"
                 )
