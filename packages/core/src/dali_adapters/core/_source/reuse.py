@@ -104,7 +104,7 @@ class _Sighting(NamedTuple):
 
     value: object
     attributes: dict[str, Any]
-    contents: dict[str, object]
+    contents: dict[str, list[object] | None]
 
 
 class IndexedItems:
@@ -184,7 +184,7 @@ class _Copies:
     def _of_buffer(self, value: Any) -> Any:
         if (twin := copy_of_array(value)) is not value:
             return twin
-        if table_kind(type(value)):
+        if table_kind(value):
             return self._of_table(value)
         if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
             return copy.copy(value)
@@ -220,7 +220,7 @@ def _is_service(kind: type) -> bool:
 
 def _is_buffer(value: object) -> bool:
     kind: type = type(value)
-    if table_kind(kind):
+    if table_kind(value):
         return not is_large_frame(value)
     return is_array_type(kind) or isinstance(value, _BUFFERS)
 
@@ -236,7 +236,7 @@ def _glance(item: Any) -> list[object] | None:
             )
         elif isinstance(leaf, io.BytesIO):
             seen.append(leaf.closed or leaf.getvalue())
-        elif table_kind(kind):
+        elif table_kind(leaf):
             if table_bytes(leaf) > _LARGEST_BUFFER:
                 return None
             seen.append(zlib.crc32(table_content(leaf) or b""))

@@ -27,9 +27,14 @@ _LARGEST_RECOPIED = 1 << 20
 _PROBES = 8
 
 
+def table_kind(value: object) -> str | None:
+    """How `value` is copied, or None if it is none of these."""
+    kind: type = type(value)
+    return _kind_of_class(kind)
+
+
 @lru_cache(maxsize=256)
-def table_kind(kind: type) -> str | None:
-    """How the instances of `kind` are copied, or None if they are none of these."""
+def _kind_of_class(kind: type) -> str | None:
     for base in kind.__mro__:
         if found := _KINDS.get(str(base.__module__).partition(".")[0], {}).get(base.__name__):
             return found
@@ -44,7 +49,7 @@ class TableCopies:
 
     def __call__(self, table: Any) -> Any:
         """`table`, with values that no refill of its buffers reaches."""
-        kind = table_kind(type(table))
+        kind = table_kind(table)
         if kind == "pandas":
             return _copy_of_pandas(table)
         if kind == "tensor":
@@ -59,8 +64,8 @@ class TableCopies:
 
 
 def table_bytes(table: Any) -> int:
-    """About how many bytes a copy would take; 0 for Arrow's pieces, which do not say."""
-    kind = table_kind(type(table))
+    """About how many bytes a copy would take; 0 for Arrow's cells, buffers and tensors."""
+    kind = table_kind(table)
     if kind == "pandas":
         return int(table.size) * np.dtype(object).itemsize
     if kind == "polars":
@@ -74,13 +79,13 @@ def table_bytes(table: Any) -> int:
 
 def is_large_frame(value: object) -> bool:
     """Whether `value` is a table of pandas that records refer to, and each would copy whole."""
-    return table_kind(type(value)) == "pandas" and table_bytes(value) > _LARGEST_RECOPIED
+    return table_kind(value) == "pandas" and table_bytes(value) > _LARGEST_RECOPIED
 
 
 def table_content(table: Any) -> bytes | None:
     """Its values in a form that can be compared; None if it holds objects that do not pickle."""
     with suppress(Exception):  # Each library has errors of its own.
-        is_tensor = table_kind(type(table)) == "tensor"
+        is_tensor = table_kind(table) == "tensor"
         return pickle.dumps(table.to_numpy() if is_tensor else compacted(table), protocol=4)
     return None
 
