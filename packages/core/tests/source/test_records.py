@@ -204,6 +204,12 @@ def test_a_gap_in_numbered_shards_is_found_unless_the_pattern_leaves_it_out():
     assert len(tfrecords("train.tfrecord-0000[01]-*")) == 2
 
 
+def test_a_short_text_in_place_of_a_tar_is_not_just_called_cut():
+    write("a.tar", b"<html>Please log in</html>")
+    with pytest.raises(ShardError, match="or is not a tar archive: it has 26 bytes"):
+        tar_shards("a.tar")
+
+
 def test_numbered_shards_may_each_end_in_a_hash_of_their_own():
     for number in (0, 1, 2):
         write(f"train-0000{number}-of-00003-{0xABC**5 + number:016x}.tfrecord", framed(EXAMPLE))

@@ -83,6 +83,8 @@ def members(stream: BinaryIO, *, whole: bool) -> Iterator[Member]:
         data, padding = read_exactly(stream, size), read_exactly(stream, -size % BLOCK)
         yield Member(_decoded(name), kind, _decoded(target), b"".join(headers), data, padding)
         headers, extended = [], {}
+    if whole and stream.tell() < BLOCK:  # As a login page or a pointer of Git LFS may be.
+        raise ValueError(f"it is cut short, or is not a tar archive: it has {stream.tell()} bytes")
     if whole and (not is_closed or any(block)):
         raise ValueError(
             f"it is cut short: it ends at byte {stream.tell():,} with no closing block"
