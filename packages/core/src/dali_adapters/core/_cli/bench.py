@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from .. import Blocks, Loader, vision
 from .arguments import add_source_arguments, open_source
-from .numbers import positive
+from .amounts import positive
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,7 +15,7 @@ from .._source.cache.store import Store, files_in
 from .._source.cache.summary import in_bytes
 from .._source.files.labelled import Files
 from .arguments import add_source_arguments, open_source
-from .numbers import byte_count, positive
+from .amounts import byte_count, positive
 
 _CHUNK = 16
 

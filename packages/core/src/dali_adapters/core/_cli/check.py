@@ -15,7 +15,7 @@ from .._errors import ShardError, escaped
 from .._images.formats import decoded
 from .._source.files.labelled import Files
 from .arguments import Images, add_source_arguments, open_source
-from .numbers import positive
+from .amounts import positive
 
 _CHUNK = 16
 _CLASSES_SHOWN = 30

@@ -8,7 +8,7 @@ from .. import Loader, vision
 from .._errors import escaped
 from .._preview import preview
 from .arguments import add_source_arguments, open_source
-from .numbers import positive
+from .amounts import positive
 
 _CROPS: dict[str, Any] = {"random": "random", "center": "center", "none": None}
 

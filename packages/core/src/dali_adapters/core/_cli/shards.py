@@ -18,7 +18,7 @@ from .._source.records.source import Records
 from .._source.records.tar import tar_shards
 from .._source.records.tfrecord import tfrecords
 from .._source.store.urls import shown
-from .numbers import byte_count
+from .amounts import byte_count
 
 _OPEN: dict[str, Callable[..., Records]] = {
     "tar": tar_shards,
