@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import gc
+import tracemalloc
 import types
 
 import datasets
@@ -215,6 +217,18 @@ def test_a_large_table_that_comes_with_each_row_is_copied_once_for_each_refill(k
     [kept] = Loader(rows, batch_size=8)
     assert [first_x(item.table) for item in kept] == [0] * 4 + [1] * 4
     assert len({np.asarray(item.table["x"]).ctypes.data for item in kept}) == 2
+
+
+def test_that_copy_goes_with_its_epoch():
+    table = pa.table({"x": np.zeros(200_000)})
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            assert list(Loader(lambda: [table], read=len, batch_size=1)) == [len(table)]
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < table.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_table_that_cannot_be_refilled_or_that_records_share_is_not_copied():

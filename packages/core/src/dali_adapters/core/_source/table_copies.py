@@ -5,6 +5,7 @@ Each may lie over a NumPy buffer that a source refills, and `copy.deepcopy` woul
 
 import copy
 import pickle
+import weakref
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -46,6 +47,7 @@ class TableCopies:
 
     def __init__(self) -> None:
         self._earlier = PerObject[list[Any]](list)
+        weakref.finalize(self, self._earlier.clear)  # The tables may outlive many passes.
 
     def __call__(self, table: Any) -> Any:
         """`table`, with values that no refill of its buffers reaches."""
