@@ -9,8 +9,8 @@ from typing import Any
 from tqdm import tqdm
 
 from .. import Blocks, Loader, vision
-from .arguments import add_source_arguments, open_source
 from .amounts import positive
+from .arguments import add_source_arguments, open_source
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,8 +14,8 @@ from .._source.cache.source import Cached, cached
 from .._source.cache.store import Store, files_in
 from .._source.cache.summary import in_bytes
 from .._source.files.labelled import Files
-from .arguments import add_source_arguments, open_source
 from .amounts import byte_count, positive
+from .arguments import add_source_arguments, open_source
 
 _CHUNK = 16
 

@@ -14,8 +14,8 @@ from tqdm import tqdm
 from .._errors import ShardError, escaped
 from .._images.formats import decoded
 from .._source.files.labelled import Files
-from .arguments import Images, add_source_arguments, open_source
 from .amounts import positive
+from .arguments import Images, add_source_arguments, open_source
 
 _CHUNK = 16
 _CLASSES_SHOWN = 30

@@ -7,8 +7,8 @@ from typing import Any
 from .. import Loader, vision
 from .._errors import escaped
 from .._preview import preview
-from .arguments import add_source_arguments, open_source
 from .amounts import positive
+from .arguments import add_source_arguments, open_source
 
 _CROPS: dict[str, Any] = {"random": "random", "center": "center", "none": None}
 
