@@ -2,14 +2,18 @@
 
 import datetime
 import decimal
+import gc
+import tracemalloc
+import types
 
+import datasets
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
 
-from dali_adapters.core import Loader, columns
+from dali_adapters.core import Loader, columns, subset
 
 LARGE = 2**53 + 1
 
@@ -24,7 +28,9 @@ def cells(table):
     return [row["x"] for row in columns(table)]
 
 
-@pytest.mark.parametrize("kind", [pa.table, pa.record_batch, pd.DataFrame])
+@pytest.mark.parametrize(
+    "kind", [pa.table, pa.record_batch, pd.DataFrame, lambda x: datasets.Dataset.from_dict(x).data]
+)
 def test_a_table_is_no_source_but_its_columns_give_rows(kind):
     table = kind({"x": [1, 2], "name": ["a", "b"]})
     with pytest.raises(TypeError, match=r"columns\(source\)"):
@@ -105,6 +111,11 @@ def test_two_columns_of_one_name_are_refused(table):
         columns(table)
 
 
+def test_two_columns_whose_names_only_print_alike_are_both_kept():
+    batch = whole(pd.DataFrame([[1, 2]], columns=[0, "0"]))
+    assert (batch[0].tolist(), batch["0"].tolist()) == ([1], [2])
+
+
 @pytest.mark.parametrize("kind", [dict, pd.DataFrame])
 def test_a_column_of_dicts_gives_nested_fields_that_read_cannot_edit(kind):
     table = kind({"meta": [{"n": 1, "tag": "a"}, {"n": 2, "tag": "b"}], "y": [3, 4]})
@@ -129,3 +140,101 @@ def test_a_slice_of_an_arrow_table_reaches_a_worker_process_without_the_rest():
     pieces = (table.slice(row, 1) for row in range(2))
     [(rows, is_small)] = Loader(pieces, read=read, batch_size=2, processes=True, workers=1)
     assert (rows.tolist(), is_small.all()) == ([0, 1], True)
+
+
+@pytest.mark.parametrize("kind", [pa.array, lambda x: pa.chunked_array([x]), pd.Series, pl.Series])
+def test_a_column_picks_a_subset_by_index_or_as_a_mask(kind):
+    assert list(subset(range(3), kind([2, 0]))) == [2, 0]
+    assert list(subset(range(3), kind([True, False, True]))) == [0, 2]
+
+
+def in_lists(buffer):
+    return pa.FixedSizeListArray.from_arrays(buffer, 2)
+
+
+def first_x(table):
+    return np.asarray(table["x"])[0]
+
+
+# How to lay each over a NumPy buffer, and how to read the buffer's first number from it.
+OVER_A_BUFFER = {
+    "array": (pa.array, lambda array: array[0].as_py()),
+    "chunks": (lambda buffer: pa.chunked_array([buffer]), lambda array: array[0].as_py()),
+    "dictionary": (
+        lambda buffer: pa.DictionaryArray.from_arrays([0], buffer),
+        lambda a: a[0].as_py(),
+    ),
+    "table": (lambda buffer: pa.table({"x": buffer}), first_x),
+    "record batch": (lambda buffer: pa.record_batch({"x": buffer}), first_x),
+    "buffer": (pa.py_buffer, lambda buffer: buffer[0]),
+    "tensor": (pa.Tensor.from_numpy, lambda tensor: tensor.to_numpy()[0]),
+    "cell": (lambda buffer: in_lists(buffer)[0], lambda cell: cell[0].as_py()),
+    "polars series": (pl.Series, lambda series: series[0]),
+    "polars frame": (lambda buffer: pl.DataFrame({"x": buffer}), first_x),
+    "pandas frame": (lambda buffer: pd.DataFrame({"x": buffer}, copy=False), first_x),
+    "pandas index": (
+        lambda buffer: pd.Series(0, pd.Index(buffer, copy=False)),
+        lambda s: s.index[0],
+    ),
+    "pandas on arrow": (
+        lambda b: pa.table({"x": b}).to_pandas(types_mapper=pd.ArrowDtype),
+        first_x,
+    ),
+}
+
+
+class Refilling:
+    def __init__(self, wrap):
+        self.wrap, self.buffer = wrap, np.zeros(4, int)
+
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, index):
+        self.buffer[:] = index
+        return self.wrap(self.buffer)
+
+
+@pytest.mark.parametrize("name", OVER_A_BUFFER)
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_a_source_may_refill_the_buffer_under_a_table(name, is_stream):
+    wrap, read = OVER_A_BUFFER[name]
+    items = Refilling(wrap)
+    source = map(items.__getitem__, range(8)) if is_stream else items
+    [batch] = Loader(source, collate=list, batch_size=8, read=lambda item: lambda: read(item))
+    assert [later() for later in batch] == list(range(8))
+
+
+@pytest.mark.parametrize("kind", [pa.table, pl.DataFrame])
+def test_a_large_table_that_comes_with_each_row_is_copied_once_for_each_refill(kind):
+    buffer = np.zeros(200_000, int)
+    table = kind({"x": buffer})
+
+    def rows():
+        for buffer[:] in range(2):
+            yield from (types.SimpleNamespace(table=table, row=row) for row in range(4))
+
+    [kept] = Loader(rows, batch_size=8)
+    assert [first_x(item.table) for item in kept] == [0] * 4 + [1] * 4
+    assert len({np.asarray(item.table["x"]).ctypes.data for item in kept}) == 2
+
+
+def test_that_copy_goes_with_its_epoch():
+    table = pa.table({"x": np.zeros(200_000)})
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            assert list(Loader(lambda: [table], read=len, batch_size=1)) == [len(table)]
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < table.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_table_that_cannot_be_refilled_or_that_records_share_is_not_copied():
+    values = np.frombuffer(bytes(2**21), int)
+    frame = pd.DataFrame({"x": values})
+    item = types.SimpleNamespace(table=pa.table({"x": values}), frame=frame)
+    [[kept]] = Loader(lambda: [item], batch_size=1)
+    assert np.shares_memory(kept.table["x"], values)
+    assert kept.frame is frame

@@ -12,6 +12,7 @@ from dali_adapters.core import (
     Blocks,
     Loader,
     SampleError,
+    buckets,
     columns,
     concat,
     image_folder,
@@ -315,6 +316,14 @@ def test_splitting_a_mix_warns():
         split(mix([range(9)], [1])[:8], [0.5, 0.5])
 
 
+def test_so_do_a_subset_and_buckets_that_were_chosen_for_the_samples_of_one_epoch():
+    mixed = concat(mix([range(3)], [1]), range(1))
+    with pytest.warns(UserWarning, match="pick from each source first"):
+        subset(mixed, [sample > 0 for sample in mixed])
+    with pytest.warns(UserWarning, match="can exceed max_tokens"):
+        Loader(mixed, batches=buckets(list(mixed), max_tokens=4))
+
+
 TEN = range(10)
 
 
@@ -345,6 +354,8 @@ TEN = range(10)
         (lambda: concat(), ValueError, "no sources"),
         (lambda: concat(TEN, iter(TEN)), TypeError, "source 1 .* is a stream"),
         (lambda: concat([columns(np.arange(3))] * 2), TypeError, r"concat\(\*sources\)"),
+        (lambda: concat([range(3), range(4)]), TypeError, r"concat\(\*sources\)"),
+        (lambda: concat([type("Dataset", (), {})()] * 2), TypeError, r"concat\(\*sources\)"),
         (lambda: concat("photos", TEN), TypeError, "image_folder"),
     ],
 )

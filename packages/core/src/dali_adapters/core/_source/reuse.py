@@ -6,10 +6,13 @@ import ctypes
 import io
 import itertools
 import mmap
+import os
+import warnings
 import zlib
 from contextlib import suppress
+from functools import lru_cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
@@ -25,6 +28,7 @@ from .._arrays.copies import (
 from .._arrays.host import is_array_type, to_numpy
 from .._arrays.structure import StructureError
 from .lazy import holds_shared_file, independent, shares_a_file, top_leaves
+from .table_copies import TableCopies, is_large_frame, table_bytes, table_content, table_kind
 
 # Larger arrays are taken for tables that all items refer to, and are never copied to find out.
 _LARGEST_BUFFER = 64 << 20
@@ -40,40 +44,67 @@ _NESTING = 3
 # A group of `itertools.groupby`, which is empty once the stream has gone on to the next.
 _GROUP = type(next(itertools.groupby([0]))[1])
 
+_LOST = (
+    "the same {} as the item before, with other values, so that one is lost; yield a new object "
+    "each time, or make its class a dataclass"
+)
+
 
 class StreamItems:
     """Copies each item of one pass, as a stream may refill any of its buffers for the next."""
 
     def __init__(self) -> None:
-        self._shared: tuple[object, dict[str, Any]] | None = None
-        self._contents: list[object] | None = None
+        self._copies = _Copies()
+        self._sightings: dict[int, _Sighting] = {}
+        self._earlier: dict[int, _Sighting] = {}
+        self._has_warned = False
 
     def keep(self, item: Any) -> Any:
         """A copy of all that may change in `item`."""
         if type(item) in IMMUTABLE:
             return item
+        self._earlier, self._sightings = self._sightings, {}
         try:
-            kept = rebuilt(item, _copy_of_object)
+            return rebuilt(item, partial(self._leaf, item))
         except RecursionError:
             raise StructureError(ENDLESS) from None
-        if kept is item:
-            self._refuse_if_refilled(item)
+
+    def _leaf(self, item: object, value: object) -> object:
+        kept = self._copies.of_object(value)
+        kind: type = type(value)
+        if kept is not value or isinstance(value, os.PathLike):
+            return kept
+        if value is item:
+            if self._is_refilled(value, look_inside=True):
+                raise StructureError(f"it is {_LOST.format(kind.__name__)}")
+        # Beside other fields it may as well be something that they share, which keeps a count.
+        elif not self._has_warned and _is_record(kind) and self._is_refilled(value):
+            self._has_warned = True
+            warnings.warn(
+                f"an item of the stream holds {_LOST.format(kind.__name__)}", stacklevel=1
+            )
         return kept
 
-    def _refuse_if_refilled(self, item: object) -> None:
-        before, now = self._shared, attributes_of(item)
-        self._shared = item, now
-        if not before or before[0] is not item:
-            self._contents = None
-            return
+    def _is_refilled(self, value: object, *, look_inside: bool = False) -> bool:
+        # What was absent or None may have been computed on demand since, by `read`.
+        now = {name: held for name, held in attributes_of(value).items() if held is not None}
+        if (before := self._earlier.get(id(value))) is None and not now:
+            return False
         # Only an object that comes twice is looked into, as a new one may refer to large tables.
-        earlier, self._contents = self._contents, _glance(now)
-        is_edited = earlier is not None and earlier != self._contents
-        if is_edited or any(now[name] is not before[1].get(name) for name in now):
-            raise StructureError(
-                f"it is the same {type(item).__name__} as the item before, with other values, so "
-                "that one is lost; yield a new object each time, or make its class a dataclass"
-            )
+        contents = {name: _glance(now[name]) for name in now} if before and look_inside else {}
+        self._sightings[id(value)] = _Sighting(value, now, contents)
+        return before is not None and (
+            any(now.get(name) is not held for name, held in before.attributes.items())
+            or any(contents.get(name) != held for name, held in before.contents.items())
+        )
+
+
+class _Sighting(NamedTuple):
+    """An object that was not copied, as it was when a stream gave it."""
+
+    value: object
+    attributes: dict[str, Any]
+    contents: dict[str, list[object] | None]
 
 
 class IndexedItems:
@@ -87,6 +118,7 @@ class IndexedItems:
         self._calls = 0
         self._first: tuple[Any, list[object]] | None = None
         self._refills = False
+        self._copies = _Copies()
 
     def keep(self, item: Any) -> Any:
         """`item`, in a form that later look-ups do not change."""
@@ -96,10 +128,10 @@ class IndexedItems:
             self._refills = _glance(first) != before
         if self._calls == 1 and (glance := _glance(item)) is not None:
             with suppress(RecursionError):
-                kept, self._first = rebuilt(item, _copy_of_field), (item, glance)
+                kept, self._first = rebuilt(item, self._copies.of_field), (item, glance)
                 return kept
         if self._refills:
-            return rebuilt(item, _copy_of_field)
+            return rebuilt(item, self._copies.of_field)
         return rebuilt(item, _without_shared_file) if holds_shared_file(item) else item
 
 
@@ -107,53 +139,61 @@ def _without_shared_file(value: Any) -> Any:
     return independent(value) if shares_a_file(value) else value
 
 
-def _copy_of_field(value: Any) -> Any:
-    if isinstance(value, ImageFile.ImageFile) or getattr(value, "requires_grad", False):
-        return _without_shared_file(value)
-    return _copy_of_buffer(value)
+class _Copies:
+    """What to keep of each leaf of one source's items."""
 
+    def __init__(self) -> None:
+        self._of_table = TableCopies()
 
-def _copy_of_buffer(value: Any) -> Any:
-    if (twin := copy_of_array(value)) is not value:
-        return twin
-    if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
-        return copy.copy(value)
-    if isinstance(value, mmap.mmap) and not memoryview(value).readonly:
-        twin = mmap.mmap(-1, len(value))
-        twin[:] = value
-        twin.seek(value.tell())
-        return twin
-    return independent(value)
+    def of_field(self, value: Any) -> Any:
+        """For a data set, whose images are left to be decoded by the workers."""
+        if isinstance(value, ImageFile.ImageFile) or getattr(value, "requires_grad", False):
+            return _without_shared_file(value)
+        return self._of_buffer(value)
 
-
-def _copy_of_object(value: Any) -> Any:
-    """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
-    kind: type = type(value)
-    if kind is _GROUP:
-        return iter([rebuilt(member, _copy_of_object) for member in value])
-    if (twin := _copy_of_buffer(value)) is not value or isinstance(value, Image.Image):
-        return twin
-    if _is_service(kind):
+    def of_object(self, value: Any) -> Any:
+        """Objects that can hold no changing data stay themselves, as `read` may go by identity."""
+        kind: type = type(value)
+        if kind is _GROUP:
+            return iter([rebuilt(member, self.of_object) for member in value])
+        if (twin := self._of_buffer(value)) is not value or isinstance(value, Image.Image):
+            return twin
+        if _is_service(kind):
+            return value
+        is_mutable = kind.__hash__ is None or is_array_type(kind)
+        if is_mutable and hasattr(kind, "__deepcopy__"):
+            return copy.deepcopy(value)
+        if isinstance(value, tuple) and any(map(_holds_buffer, value)):
+            twin = tuple.__new__(kind, rebuilt(tuple(value), self.of_object))
+            getattr(twin, "__dict__", {}).update(attributes_of(value))
+            return twin
+        if attributes_of(value) and (is_mutable or _holds_buffer(value)):
+            return with_attributes(value, lambda each: self._of_record(each, _NESTING))
         return value
-    is_mutable = kind.__hash__ is None or is_array_type(kind)
-    if is_mutable and hasattr(kind, "__deepcopy__"):
-        return copy.deepcopy(value)
-    if isinstance(value, tuple) and any(map(_holds_buffer, value)):
-        twin = tuple.__new__(kind, rebuilt(tuple(value), _copy_of_object))
-        getattr(twin, "__dict__", {}).update(attributes_of(value))
-        return twin
-    if attributes_of(value) and (is_mutable or _holds_buffer(value)):
-        return with_attributes(value, lambda each: _copy_of_record(each, _NESTING))
-    return value
 
+    def _of_record(self, value: Any, depth: int) -> Any:
+        def leaf(each: Any) -> Any:
+            if is_large_frame(each):
+                return each
+            if depth and not _is_buffer(each) and _holds_buffer(each, depth):
+                return with_attributes(each, lambda held: self._of_record(held, depth - 1))
+            return self._of_buffer(each)
 
-def _copy_of_record(value: Any, depth: int) -> Any:
-    def leaf(each: Any) -> Any:
-        if depth and not _is_buffer(each) and _holds_buffer(each, depth):
-            return with_attributes(each, lambda held: _copy_of_record(held, depth - 1))
-        return _copy_of_buffer(each)
+        return rebuilt(value, leaf)
 
-    return rebuilt(value, leaf)
+    def _of_buffer(self, value: Any) -> Any:
+        if (twin := copy_of_array(value)) is not value:
+            return twin
+        if table_kind(value):
+            return self._of_table(value)
+        if isinstance(value, (io.BytesIO, io.StringIO, ctypes.Array)):
+            return copy.copy(value)
+        if isinstance(value, mmap.mmap) and not memoryview(value).readonly:
+            twin = mmap.mmap(-1, len(value))
+            twin[:] = value
+            twin.seek(value.tell())
+            return twin
+        return independent(value)
 
 
 def _holds_buffer(value: Any, depth: int = _NESTING) -> bool:
@@ -161,10 +201,15 @@ def _holds_buffer(value: Any, depth: int = _NESTING) -> bool:
     if _is_buffer(value):
         return True
     kind: type = type(value)
-    if not depth or kind in IMMUTABLE or hasattr(kind, "__getitem__") or _is_service(kind):
+    if not depth or not _is_record(kind):
         return False
     held = top_leaves(tuple(attributes_of(value).values()))
     return any(_holds_buffer(each, depth - 1) for each in held)
+
+
+@lru_cache(maxsize=256)
+def _is_record(kind: type) -> bool:
+    return not (kind in IMMUTABLE or hasattr(kind, "__getitem__") or _is_service(kind))
 
 
 def _is_service(kind: type) -> bool:
@@ -175,6 +220,8 @@ def _is_service(kind: type) -> bool:
 
 def _is_buffer(value: object) -> bool:
     kind: type = type(value)
+    if table_kind(value):
+        return not is_large_frame(value)
     return is_array_type(kind) or isinstance(value, _BUFFERS)
 
 
@@ -189,6 +236,10 @@ def _glance(item: Any) -> list[object] | None:
             )
         elif isinstance(leaf, io.BytesIO):
             seen.append(leaf.closed or leaf.getvalue())
+        elif table_kind(leaf):
+            if table_bytes(leaf) > _LARGEST_BUFFER:
+                return None
+            seen.append(zlib.crc32(table_content(leaf) or b""))
         elif _is_buffer(leaf):
             try:
                 values = to_numpy(leaf) if is_array_type(kind) else np.asarray(leaf)
